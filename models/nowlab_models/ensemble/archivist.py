@@ -32,16 +32,17 @@ GUESSED_SHARE = 0.1  # of the metric; a row with more of its inputs missing is l
 
 
 class Archivist:
-    """Makes the archives of one training run."""
+    """Builds the archive, which has a short row for each older result, in one training run."""
 
     def __init__(self, data: TrainingData, reader: HistoryReader) -> None:
         self._data, self._reader = data, reader
 
     def archive(self, usable: Labels, before: Archive | None) -> Archive | None:
-        """Returns the archive for these results, or None if the library can hold them all.
+        """Returns the archive of older results, or None while the library can hold them all.
 
-        It covers the oldest results in whole steps of STEP_ROWS, and never the last NEWEST_ROWS. An
-        archive from `before` is extended if no new tuning is due, which only saves work.
+        The archive covers the oldest results in whole steps of STEP_ROWS, and never the last
+        NEWEST_ROWS. It is tuned and built anew when that is due. Otherwise the archive `before` is
+        extended, which only saves work.
         """
         earlier = before.earlier if before else len(self._earlier)
         if (total := earlier + len(usable)) < RECENT_ROWS + RARE_ROWS:
@@ -51,6 +52,7 @@ class Archivist:
             tuned_at = following
 
         def between(start: int, stop: int) -> Labels:
+            """Returns a slice of all results, counting the `earlier` ones before `usable`."""
             if start < earlier:
                 return (self._earlier + usable)[start:stop]
             return usable[start - earlier : stop - earlier]
@@ -63,13 +65,15 @@ class Archivist:
 
     @cached_property
     def _earlier(self) -> Labels:
+        """Reads the results older than `data.results`, which only the archive learns from."""
         return Labels.of(self._data.earlier())
 
     def _tuned(self, labels: Labels, earlier: int) -> Archive | None:
-        """Chooses an archive's settings from these results, and reads the usable ones into rows.
+        """Builds a new archive from these results, with settings that are tuned on them.
 
-        A main GP, tuned on an even spread of them, picks the inputs and their first weights, which
-        `tune_metric` refines. Returns None if too few results, or no inputs, are usable.
+        A main GP, tuned on an even spread of the results, picks the inputs and their first weights,
+        which `tune_metric` refines. `earlier` counts the results older than `data.results`. Returns
+        None if too few results, or no inputs, are usable.
         """
         usable = labels[self._reader.usable(labels)]
         if len(usable) < STEP_ROWS:
@@ -109,14 +113,20 @@ class Archivist:
         return Archive(settings, settings.count, earlier, *rows, seen)
 
     def _main_columns(self, main: MainGp, spread: Labels) -> Ints:
-        """Returns the features that matter most, of the tags that most of the history has."""
+        """Returns the indices of the main GP's most important features, at most MAX_INPUTS.
+
+        A feature counts only if its tag has a reading at over half of the results in `spread`.
+        """
         read = np.isfinite(self._reader.samples(spread)[1]).mean(axis=0) > 0.5
         sizes = main.gp.kernel.weights * main.library.features.std(axis=0, dtype=float)
         sizes *= read[main.dynamics.column_tags]
         return np.argsort(-sizes, kind="stable")[: min(MAX_INPUTS, np.count_nonzero(sizes))]
 
     def _extended(self, archive: Archive, added: Labels) -> Archive:
-        """Returns the archive with rows for the `added` results, and all targets cleaned anew."""
+        """Returns a copy of the archive with rows for the usable `added` results.
+
+        Drift and wrong results are then taken out of all rows' targets anew.
+        """
         settings = archive.settings
         labels, inputs, values, seen = self._read(settings, added[self._reader.usable(added)])
         points = np.vstack([archive.points, _points(settings.space, inputs)])
@@ -135,10 +145,11 @@ class Archivist:
     def _read(
         self, settings: ArchiveSettings, labels: Labels
     ) -> tuple[Labels, np.ndarray, Floats, Floats]:
-        """Reads the inputs of each result that is possible and lacks few readings.
+        """Reads the archive's inputs for the results, and returns (labels, inputs, values, range).
 
-        Returns those results, their inputs, their values less the governed inputs' effect, and each
-        tag's lowest and highest reading (2, tags).
+        A result is left out if it lies outside the target's limits or lacks too many readings. The
+        values are less the governed inputs' effect. The range (2, tags) has each tag's lowest and
+        highest reading.
         """
         preprocessor, profile = settings.preprocessor, settings.preprocessor.profile
         scores = profile.z_scores(self._reader.samples(labels)[1])
@@ -157,12 +168,15 @@ class Archivist:
 
 
 def _points(space: Space, inputs: np.ndarray) -> np.ndarray:
-    """Projects rows (n, inputs) with no BLAS, whose rounding depends on how many there are."""
+    """Returns the coordinates of rows (n, inputs) in `space`, in single precision.
+
+    It avoids BLAS, whose rounding depends on the number of rows.
+    """
     points = np.einsum("ij,jk->ik", inputs, space.axes, dtype=float) - space.origin
     return np.asarray(points, np.float32)
 
 
 def _range(readings: Floats) -> Floats:
-    """Returns the lowest and the highest (2, tags) of readings (n, tags), or NaN for none."""
+    """Returns each tag's lowest and highest reading as (2, tags), or NaN if the tag has none."""
     ends = np.fmin, np.fmax
     return np.array([end.reduce(readings, axis=0, initial=np.nan) for end in ends])

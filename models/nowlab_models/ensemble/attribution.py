@@ -25,7 +25,7 @@ def attribute(
     tags: Sequence[Tag],
     column_tags: Ints,
 ) -> Attribution:
-    """Split predict(point) - predict(reference) among the tags, as a cheap Shapley value.
+    """Splits predict(point) - predict(reference) among the tags, as a cheap Shapley value.
 
     A tag gets the mean of its effect when it moves first and when it moves last. What is left
     over is shared in proportion to size. `predict` maps rows (k, columns) to (k,), and

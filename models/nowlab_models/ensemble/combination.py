@@ -29,7 +29,10 @@ class Combination:
     spot_ratio: float  # of the errors on spot results to those on all, which composites calm
 
     def combine(self, predictions: Mapping[str, float]) -> tuple[float, float]:
-        """The weighted mean of the bias-corrected predictions, and their standard deviation."""
+        """Returns the members' bias-corrected predictions as (weighted mean, weighted std).
+
+        The weights are scaled to sum to 1 over the members that are in `predictions`.
+        """
         total = sum(self.weights[name] for name in predictions)
         parts = [
             (self.weights[name] / total, predictions[name] + self.biases[name])
@@ -48,8 +51,9 @@ def fit_combinations(
 ) -> dict[str, Combination]:
     """Returns each served method's weights, biases and interval, from the members' logged errors.
 
-    `breadths` give each member's rows as a multiple of the library's, in the order of the log's
-    columns; more rows raise its prior weight. `offset` is the sum of the level shifts up to now.
+    `breadths` give each member's count of training rows as a multiple of the library's, in the
+    order of the log's columns. More rows raise a member's prior weight. `offset` is the sum of the
+    level shifts up to now.
     """
     biases, combinations, names = log.biases(), {}, list(breadths)
     priors = {
@@ -90,10 +94,10 @@ def _spot_ratio(evidence: LabEvidence) -> float:
 
 
 def _weights(method: str, composition: Composition, names: list[str], errors: Floats) -> Floats:
-    """Returns the weight of each member in `method`, from their errors (results, members).
+    """Returns the weight of each member in `method`, from the errors (results, members).
 
-    A stacked method weighs all members that have a prior weight. Any other gives weight 1 to the
-    member of its name. Either way, a member's fallback takes its place if it has done better.
+    A stacked method weighs all members that have a prior weight. Any other method gives weight 1 to
+    the member of its name. Either way, a fallback that has done better takes its member's place.
     """
     in_use = {name: _member_in_use(name, composition, names, errors) for name in names}
     if not (composition.stacked and method == composition.served[0]):
@@ -106,7 +110,10 @@ def _weights(method: str, composition: Composition, names: list[str], errors: Fl
 
 
 def _member_in_use(name: str, composition: Composition, names: list[str], errors: Floats) -> str:
-    """The member itself, or its fallback if that has had the smaller recent errors."""
+    """Returns `name`, or the name of that member's fallback if its recent errors are smaller.
+
+    A fallback is the same member without pseudo-labels.
+    """
     fallback = composition.fallbacks.get(name, name)
     squares = np.sum(errors[-COMPARED_RESULTS:] ** 2, axis=0)
     worse = squares[names.index(name)] > 1.001 * squares[names.index(fallback)]

@@ -44,13 +44,13 @@ class TuningContext:
 
     @cached_property
     def pool(self) -> Pool:
-        """Unlabeled rows. They are read only if a member asks."""
+        """Returns a sample of unlabeled rows, which is read from the history on first use."""
         return self.draw_pool()
 
     def best_of(self, candidates: Iterable[Candidate]) -> Candidate:
         """Returns the candidate with the least error on the validation results.
 
-        A later one must be CLEARLY_BETTER than the best so far, so list the smoothest first.
+        A later candidate must be CLEARLY_BETTER than the best so far, so list the smoothest first.
         """
         best, *others = candidates
         for member in others:
@@ -59,11 +59,11 @@ class TuningContext:
         return best
 
     def just_in_time(self, tune: Callable[[Neighbours], Candidate]) -> Candidate:
-        """Tunes a member on the whole history, or on the library if the archive is out of date.
+        """Returns a member tuned on all results, or on the library's alone if that is far better.
 
-        The archive counts as out of date if leaving it out cuts the squared validation error to
-        under OUT_OF_DATE of what it was. That happens when, say, a tag that never moved begins to
-        matter.
+        `tune` makes the member from a set of neighbours. The archive of older results is left out
+        if that cuts the squared validation error to under OUT_OF_DATE of what it was. That happens
+        when, say, a tag that never moved begins to matter.
         """
         member = tune(self.neighbours)
         if self.neighbours.archive is None:
@@ -114,6 +114,10 @@ class Blueprint:
 
     @property
     def composition(self) -> Composition:
+        """Returns what a trained model keeps: served methods, prior weights and fallbacks.
+
+        The prior weights include that of the main GP, which every ensemble has.
+        """
         specs = [spec for spec, _ in self.members]
         weights = {spec.name: spec.prior_weight for spec in specs}
         fallbacks = {spec.name: spec.fallback.name for spec in specs if spec.fallback}
@@ -122,5 +126,5 @@ class Blueprint:
 
     @property
     def needs_unlabeled(self) -> bool:
-        """Whether the model's own method rests on unlabeled rows."""
+        """Says whether the model's own method is semi-supervised, and so needs unlabeled rows."""
         return any(s.semi_supervised and s.name == self.served[0] for s, _ in self.members)

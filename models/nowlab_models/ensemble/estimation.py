@@ -38,12 +38,14 @@ class MethodEstimator(EstimatePath):
     held: Hold | None
 
     def value(self, scores: Floats, time: float) -> float:
+        """Returns the method's value at `time` for z-scores (lags, tags), with no interval."""
         return self._output(scores, time).value
 
     def draft(self, lagged: LaggedInputs, explain: bool) -> RawEstimate:
-        """Returns the method's value, with what sizes its interval and the model's own reasons.
+        """Returns the method's raw value and bias, with its uncertainties and the model's reasons.
 
-        Those are a failed member, a bias set by hand, a doubtful gain, and a good moment to sample.
+        The reasons report a failed member, a bias set by hand, a doubtful gain, or a good moment to
+        sample. With `explain`, each tag's contribution is included.
         """
         state, combination, held = self.state, self.combination, self.held
         output = self._output(lagged.scores, lagged.time)
@@ -71,13 +73,17 @@ class MethodEstimator(EstimatePath):
         )
 
     def bias(self, time: float) -> float:
-        """Returns the lab's correction with every input at its mean."""
+        """Returns the lab's correction to the value at `time`, with every input at its mean."""
         preprocessor = self.state.tuning.preprocessor
         shape = len(preprocessor.grid.lags), len(preprocessor.spec.inputs)
         return self._bias(self._output(np.zeros(shape), time))
 
     def _output(self, scores: Floats, time: float) -> EnsembleOutput:
-        """Returns the members' combined output, plus how far a held version's bias has moved."""
+        """Returns the members' combined output at `time`, for z-scores (lags, tags).
+
+        A held version is evaluated at its last lab sample's time, and the change in its bias since
+        training is added.
+        """
         if self.held is None:
             return output_for(self.state, self.combination, scores, time)
         output = output_for(self.state, self.combination, scores, self.state.last_drawn)

@@ -46,13 +46,17 @@ class EstimatePath(ABC):
 
     @abstractmethod
     def value(self, scores: Floats, time: float) -> float:
-        """Returns the number alone, for z-scores (lags, tags)."""
+        """Returns the model's value at `time` for z-scores (lags, tags), with no interval."""
 
     @abstractmethod
     def draft(self, lagged: LaggedInputs, explain: bool) -> RawEstimate:
-        """Returns the number with what goes with it. It is not finite if the model failed."""
+        """Returns the model's raw value and bias, with its uncertainties and its own reasons.
+
+        The value is not finite if the model failed.
+        """
 
     def estimate(self, lagged: LaggedInputs, explain: bool = False) -> Estimate:
+        """Returns one sample's estimate, with its interval and reasons, within the limits."""
         return self._estimate(lagged, lagged, explain)
 
     def heading(self, lagged: LaggedInputs) -> float:
@@ -72,6 +76,10 @@ class EstimatePath(ABC):
         moments = future.moments(preprocessor.grid) / min(before, after)
 
         def response(steps: Floats, pace: float) -> tuple[float, ...]:
+            """Returns the value at each of the `moments` after the inputs move by `steps`.
+
+            `pace` is how many times faster than usual the delays pass.
+            """
             inputs = (future.stepped(preprocessor, lagged, steps, one) for one in moments * pace)
             return tuple(self.value(one.scores, lagged.time) for one in inputs)
 

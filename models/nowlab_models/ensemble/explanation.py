@@ -22,7 +22,8 @@ def explain(
     """Splits `value` into a baseline, each tag's contribution, and the lab's correction.
 
     The baseline is the output at the library's mean inputs. The correction is what the tags leave
-    unexplained: drift and bias. The members' weights and the most similar results come with them.
+    unexplained: drift and bias. The explanation also has the members' weights and the most similar
+    lab results.
     """
     library, query, predictions = (
         state.library[state.library.trusted],
@@ -33,6 +34,7 @@ def explain(
     weights = {name: combination.weights[name] / total for name in predictions}
 
     def without_drift(features: Floats) -> float:
+        """Returns the members' weighted prediction for `features`, with no drift or bias."""
         timeless = Query(features, np.inf)
         return sum(w * state.members[name].predict(timeless) for name, w in weights.items())
 

@@ -1,4 +1,4 @@
-"""What the gains say against an estimate."""
+"""Warns where uncertain or contradicted gains make an estimate doubtful."""
 
 from dataclasses import dataclass
 from math import sqrt
@@ -56,9 +56,10 @@ class GainChecker:
     ) -> tuple[float, list[Reason]]:
         """Returns the variance that unknown gains add to an estimate, and the reasons to report.
 
-        `responses` are the gain model's inputs after their delays. GAIN_UNKNOWN is reported if they
-        have moved unusually far since the last lab samples, and the error that could follow is
-        large beside the usual `half_width`.
+        `responses` are the gain model's inputs after their delays. GAIN_UNKNOWN is reported if
+        those inputs have moved unusually far since the last lab samples, and the error that could
+        follow is large beside the usual `half_width`. Remarks on contradicted bounds are always
+        included.
         """
         risk, inputs = self.risk, responses
         if self.controlled:

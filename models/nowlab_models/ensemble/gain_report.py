@@ -23,11 +23,11 @@ INSEPARABLE = 0.999  # a correlation; the two are one signal, and no step moves 
 
 
 def report_gains(state: EnsembleState, combination: Combination) -> list[Gain]:
-    """Returns each input's gain as it is served, with what the data say of it.
+    """Returns each input's steady-state gain, with its interval, delay and identifiability.
 
     The served gain is measured by stepping the ensemble's inputs. The interval is that of the
     linear gain model, stretched to cover the served gain too: where the two differ, either may be
-    right. A gain that feedback hides gets no interval, since it would not cover.
+    right. A gain that feedback hides gets no interval, since that interval would be unreliable.
     """
     tuning, rows = state.tuning, state.library[state.library.trusted]
     spec, examined = tuning.preprocessor.spec, tuning.dynamics.examined
@@ -64,10 +64,11 @@ def report_gains(state: EnsembleState, combination: Combination) -> list[Gain]:
 
 
 def report_delays(state: EnsembleState, combination: Combination) -> dict[int, Delay]:
-    """Returns the dead time and lag to report for each input that shows an effect, by its index.
+    """Returns (dead time, lag) by input index, for each input that shows an effect.
 
-    There are two sources: the gain model's fit, and the finer search behind the ranking. Where both
-    have a delay, a linear method reports the first, which its equation uses, and others the second.
+    Delays come from the gain model's fit, and from the finer search behind the ranking of tags.
+    Where both have a delay, a linear method reports the gain model's, which its equation uses.
+    Other methods report the search's.
     """
     examined, searched = state.tuning.dynamics.examined, state.tuning.ranking.delays
     fitted = {
@@ -81,15 +82,16 @@ def report_delays(state: EnsembleState, combination: Combination) -> dict[int, D
 
 
 def _has_effect(found: Finding) -> bool:
+    """Says whether the fitted gain lies more than CLEAR_EFFECT half-widths from 0."""
     return abs(found.gain) > CLEAR_EFFECT * found.half_width
 
 
 def _testable(state: EnsembleState) -> Bools:
     """Marks which of the gain model's inputs can be step-tested: handles that can move alone.
 
-    A handle that never moved, or is the same signal as another input, cannot. Of near duplicates,
-    such as a setpoint and its PV, only the declared one counts, or else the one that reacts most to
-    lab results.
+    A handle that never moved, or is the same signal as another input, cannot be tested. Of near
+    duplicates, such as a setpoint and its PV, only the declared handle counts, or else the input
+    that reacts most to lab results.
     """
     model, x = state.tuning.gain_model, state.library.observations.x
     declarations = state.tuning.preprocessor.spec.declarations
@@ -101,7 +103,7 @@ def _testable(state: EnsembleState) -> Bools:
 
 
 def _within_limits(test: StepTest, gain: Gain, tag: Tag) -> StepTest | None:
-    """Returns the step test in the input's own unit, or None if it would exceed its limits."""
+    """Returns the step test in the input's own unit, or None if it would leave the tag's limits."""
     step, point = test.step * gain.step, gain.operating_point
     return (
         replace(test, step=step) if tag.low <= point - step and point + step <= tag.high else None

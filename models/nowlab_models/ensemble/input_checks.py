@@ -1,4 +1,4 @@
-"""What the inputs say against an estimate.
+"""Checks a sample's readings for reasons to doubt its estimate.
 
 A doubtful reading lowers the status if it could move the estimate by a good part of the usual
 interval. Otherwise it is only a remark.
@@ -41,6 +41,8 @@ SHORT_HISTORY = Code.SHORT_HISTORY.reason("Earlier samples that the estimate nee
 
 @dataclass(frozen=True)
 class InputChecker:
+    """Checks a sample's readings, and weighs each problem by its effect on the estimate."""
+
     preprocessor: Preprocessor
     ranking: Ranking
     results: int  # that the ranking rests on
@@ -55,9 +57,9 @@ class InputChecker:
     ) -> "InputChecker":
         """Builds the checker from the z-scores (n, tags) at recent trusted lab results.
 
-        Their range counts as verified. `odd` (n, tags) marks readings that looked impossible or
-        shut down. A tag that was odd at all of the last CHECKING_RESULTS did no harm, and is
-        excused.
+        The range of those `scores` counts as verified. `odd` (n, tags) marks readings that looked
+        impossible or shut down. A tag that was odd at all of the last CHECKING_RESULTS did no harm,
+        so its odd readings are excused from now on.
         """
         scores = scores[-ROUTINE_RESULTS:]
         verified = np.array([scores.min(axis=0, initial=0), scores.max(axis=0, initial=0)])
@@ -70,7 +72,10 @@ class InputChecker:
 
     @cached_property
     def _seen(self) -> Floats:
-        """(2, tags): the lowest and the highest reading that the model knows."""
+        """Returns each tag's lowest and highest reading (2, tags) that the model has seen.
+
+        That covers the readings at the tuning, and those at recent trusted lab results.
+        """
         profile = self.preprocessor.profile
         low, high = self.verified_range * profile.scale + profile.centre
         return np.array([np.minimum(profile.seen_low, low), np.maximum(profile.seen_high, high)])
@@ -84,12 +89,15 @@ class InputChecker:
 
     @cached_property
     def _imputation_variances(self) -> Floats:
-        """What inferring each tag from the others adds to the estimate's variance."""
+        """Returns the variance (tags,) added to the estimate if a tag is inferred from others."""
         return np.asarray(self.ranking.effects**2 / np.diag(self.preprocessor.profile.precision))
 
     @cached_property
     def _delays(self) -> Floats:
-        """Seconds (tags,) after which a lab sample shows a change in each tag."""
+        """Returns each tag's dead time plus lag in seconds (tags,), or 0 if none is known.
+
+        After that time, a lab sample shows a change in the tag.
+        """
         delays = self.ranking.delays
         return np.array([sum(delays.get(tag, ())) for tag in range(len(self.spec.inputs))], float)
 
@@ -97,7 +105,8 @@ class InputChecker:
     def _without_history(self) -> list[Reason]:
         """Returns a NO_HISTORY reason for each tag with too few readings to be learned from.
 
-        It lowers the status only for a tag with bounds on its gain, which then cannot be kept.
+        The reason lowers the status only for a tag with bounds on its gain, since the model cannot
+        keep those bounds.
         """
         message = "{} has no history at enough lab results, so it has no effect yet."
         return [
@@ -112,7 +121,10 @@ class InputChecker:
         ]
 
     def refusal(self, lagged: LaggedInputs) -> tuple[Reason, ...]:
-        """Why no estimate can be made; empty when one can."""
+        """Returns the reasons why this sample can have no estimate, or () if it can have one.
+
+        The plant may be stopped, the throughput may be zero or less, or no input may be usable.
+        """
         if lagged.states[0] == STOPPED:
             return (not_running(self.spec),)
         if (flow := self.spec.flow_column) is not None and lagged.raw[flow] <= 0:
@@ -125,8 +137,8 @@ class InputChecker:
     def added_variance(self, lagged: LaggedInputs) -> float:
         """Returns what bad readings and absent rows add to the estimate's variance.
 
-        A bad tag's part grows with the age of its last good reading, and is whole once that is too
-        old to stand in and the tag is inferred from the others.
+        A bad tag's part grows with the age of its last good reading. The part is whole once that
+        reading is too old to use, and the tag is inferred from the other tags.
         """
         variance = self._gap_variance(lagged)
         if lagged.states.any():
@@ -138,7 +150,7 @@ class InputChecker:
         """Runs every check of the readings, and returns the reasons found.
 
         `half_width` is that of the sensor's usual interval. `verified` is the time up to which lab
-        samples have checked the plant, so a step in a tag that they would have shown is not
+        samples have checked the plant. A step in a tag that those samples would have shown is not
         reported.
         """
         found = self._bad_readings(lagged, half_width) if lagged.states.any() else []
@@ -158,8 +170,8 @@ class InputChecker:
     def culprit(self, lagged: LaggedInputs, side: float, half_width: float) -> str | None:
         """Returns the tag to blame for an estimate that is too high (`side` 1) or too low (-1).
 
-        It is the one whose disagreement with the other tags pushes the estimate furthest that way.
-        Returns None if no push exceeds TYPICAL_MOVE half-widths.
+        That is the tag whose disagreement with the other tags pushes the estimate furthest to that
+        side. Returns None if no push exceeds TYPICAL_MOVE half-widths.
         """
         profile = self.preprocessor.profile
         residuals = profile.residuals(lagged.scores[:8].mean(axis=0))
@@ -169,10 +181,11 @@ class InputChecker:
         return self.spec.inputs[tag].name if pushes[tag] > TYPICAL_MOVE * half_width else None
 
     def _slopes(self, half_width: float) -> Floats:
-        """Returns the half-widths that the estimate may move per standard deviation of each tag.
+        """Returns how far the estimate may move per standard deviation of each tag, in half-widths.
 
-        It is the learned effect, plus an allowance for one too small for the results to have shown.
-        The allowance shrinks with more results, and with more tags, since few of many can matter.
+        Each slope is the tag's learned effect, plus an allowance for an effect too small for the
+        results to have shown. The allowance shrinks with more results, and with more tags, since
+        few of many can matter.
         """
         hidden = HIDDEN_EFFECT / sqrt(self.results * max(len(self.spec.inputs) / 10, 1))
         return np.asarray(self.ranking.effects / half_width + hidden)
@@ -192,11 +205,14 @@ class InputChecker:
         return float(variances @ missing)
 
     def _excused(self, lagged: LaggedInputs) -> Bools:
-        """Marks the impossible readings of tags that recent lab results showed to do no harm."""
+        """Marks the tags that read an impossible value now, but are known to do no harm by it.
+
+        Such a tag also read oddly at each of the last few trusted lab results.
+        """
         return np.asarray(self.excused & (lagged.states == IMPOSSIBLE))
 
     def _lost(self, lagged: LaggedInputs) -> Bools:
-        """The tags whose last good reading is too old to stand in."""
+        """Marks the tags whose last good reading is too old to be used in place of a new one."""
         stale = STALE_PERIODS * self.preprocessor.grid.period
         return np.asarray(lagged.last_good > np.minimum(self.preprocessor.profile.hold, stale))
 
@@ -249,7 +265,10 @@ class InputChecker:
         return found
 
     def _shutdown(self, lagged: LaggedInputs) -> list[Reason]:
-        """Returns a SHUTDOWN reason if usually steady tags read near zero, naming the main one."""
+        """Returns a SHUTDOWN reason if usually steady tags read near zero, or else [].
+
+        The reason names the most important of those tags.
+        """
         steady, zero = self.preprocessor.profile.steady, self.preprocessor.profile.zero
         stopped = stopped_tags(lagged.raw, steady, zero, self.excused).nonzero()[0]
         if not len(stopped):
@@ -263,7 +282,10 @@ class InputChecker:
         return [Code.SHUTDOWN.reason(message, tag=name)]
 
     def _stuck(self, lagged: LaggedInputs, half_width: float) -> list[Reason]:
-        """Returns a FROZEN reason for each tag that has lately moved far less than it ever does."""
+        """Returns a FROZEN reason for each tag that has lately moved far less than ever before.
+
+        The reason is only a remark if the tag has little effect, or rests at an end of its range.
+        """
         spans = quiet_spans(lagged.values, self.preprocessor.profile.quiet) * (lagged.states == 0)
         found = []
         for tag in spans.nonzero()[0].tolist():
@@ -278,8 +300,8 @@ class InputChecker:
     def _out_of_range(self, lagged: LaggedInputs, slopes: Floats) -> list[Reason]:
         """Returns an OUT_OF_RANGE reason for each tag well outside what the model has seen.
 
-        It lowers the status if the tag never moved before, or if the reading's distance from what
-        the other tags imply could move the estimate by LARGEST_MOVE half-widths.
+        The reason lowers the status if the tag never moved before, or if the reading's distance
+        from what the other tags imply could move the estimate by LARGEST_MOVE half-widths.
         """
         profile, raw, found = self.preprocessor.profile, lagged.raw, []
         outside = (raw < self._usual_range[0]) | (raw > self._usual_range[1])
@@ -298,10 +320,11 @@ class InputChecker:
         return found
 
     def _jumps(self, lagged: LaggedInputs, slopes: Floats, verified: float) -> list[Reason]:
-        """Returns reasons for tags that jump about, or that stepped with no lab result since.
+        """Returns NOISY for each tag that keeps jumping, and UNVERIFIED_STEP for each that stepped.
 
-        A rescaled or swapped instrument jumps once, and then looks healthy. Only jumps that could
-        move the estimate by LARGEST_MOVE half-widths count.
+        A step counts until a lab result could show it, since a rescaled or swapped instrument jumps
+        once and then looks healthy. Only jumps that could move the estimate by LARGEST_MOVE
+        half-widths count.
         """
         profile, period = self.preprocessor.profile, self.preprocessor.grid.period
         jumps = find_jumps(profile, period, lagged.times, lagged.values, verified - self._delays)
@@ -351,4 +374,5 @@ class InputChecker:
 
 
 def _severity(matters: bool) -> Status:
+    """Returns "uncertain" for a problem that matters, or else "good", which is a remark."""
     return "uncertain" if matters else "good"

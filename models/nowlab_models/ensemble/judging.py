@@ -1,4 +1,4 @@
-"""Puts a library's results to the judge, with what the main GP expects of them.
+"""Finds wrong results and level shifts in a library, by what the main GP expects of each.
 
 A shift becomes an offset that members never see, so that it cannot leak into their gains.
 """
@@ -27,7 +27,10 @@ LEAST_SCALE = 0.3  # times the errors that a GP expects, if it was tuned with a 
 
 @dataclass(frozen=True)
 class LibraryJudge:
-    """The verdicts on a library's rows from `first` on, as they stood after each of them."""
+    """Says which of a library's results are trusted, suspect, or part of a level shift.
+
+    It holds these verdicts for the rows from `first` on, as they stood after each row arrived.
+    """
 
     rows: Library
     first: int
@@ -45,12 +48,12 @@ class LibraryJudge:
         allowances: Floats,
         rivals: Callable[[], Sequence[DriftGp]],
     ) -> "LibraryJudge":
-        """Judges the rows from `first` on, against what the GP expects from the earlier ones.
+        """Judges each result from row `first` on as sound, wrong or a level shift.
 
-        With `first` 0 it reviews the whole library. `allowances` are variances that the judged
-        results have beside the GP's. A result that looks wrong or shifted is sound after all if one
-        of the `rivals`, which are other GPs, predicted it, as at a change of mode. Each such find
-        repeats the judging.
+        Each is compared with what the GP expects from the earlier rows. With `first` 0 the whole
+        library is reviewed. `allowances` are variances that the judged results have beside the
+        GP's. A result that looks wrong or shifted is sound after all if one of the `rivals`, which
+        are other GPs, predicted it, as at a change of mode. Each such find repeats the judging.
         """
         posterior, earlier, later = (
             prior.posterior(rows, first),
@@ -82,10 +85,10 @@ class LibraryJudge:
                 return found
 
     def _foreseen(self, row: int, priors: Callable[[], list[JointPrior]]) -> bool:
-        """Returns whether a rival GP, given only the earlier rows, came close to this result.
+        """Says whether another GP predicted the result at `row` far better than the main GP.
 
-        Close is under FORESEEN of the main GP's miss. `priors` gives the main GP's, then the
-        rivals'.
+        Each GP is given only the earlier rows, and the other's error must be under FORESEEN of the
+        main GP's. `priors` gives the main GP's prior, and then the other GPs' priors.
         """
         before = self.library(row) if row > self.first else self.rows[:row]
         if not len(known := np.flatnonzero(before.trusted)):
@@ -99,7 +102,7 @@ class LibraryJudge:
     def library(self, count: int | None = None) -> Library:
         """Returns the first `count` rows, or all, as they were judged before any later row came.
 
-        They carry their trust and level shifts, and a censored result gets its likeliest value.
+        Each row carries its trust and level shift, and a censored result gets its likeliest value.
         """
         rows, first = self.rows[:count], self.first
         after = len(rows) - first - 1
@@ -115,16 +118,20 @@ class LibraryJudge:
         return judged
 
     def on_arrival(self, first: int) -> tuple[Bools, Floats]:
-        """Returns which rows from `first` on arrived as expected, and the expected shifts."""
+        """Returns how each row from `first` on was judged on arrival, as (sound, offsets).
+
+        `sound` marks the results that were as expected. `offsets` are the level shifts that were
+        expected for them.
+        """
         trusted, offsets = self.judgement.on_arrival()
         return trusted[first - self.first :], (self.levels + offsets)[first - self.first :]
 
     def arrivals(self, first: int) -> Iterator[tuple[Library, list[Step]]]:
-        """Yields the rows from `first` on in runs, each as the judged library and a step a row.
+        """Yields (judged library, steps) for each run of the results from row `first` on.
 
-        A new run starts at each result that changes a verdict on an earlier one. The library is as
-        it stood at the run's end, so the outcome is the same whether results come singly or
-        together.
+        There is one `Step` for each result of the run. A new run starts at each result that changes
+        the verdict on an earlier result. The library is as it stood at the run's end, so the
+        outcome is the same whether results come singly or together.
         """
         scored, offsets = self.on_arrival(self.first)
         for end in range(first + 1, len(self.rows) + 1):
@@ -145,7 +152,7 @@ def reviewed(
     spot_allowance: float,
     rivals: Callable[[], Sequence[DriftGp]],
 ) -> Library:
-    """Returns the library with every result judged anew, and censored values imputed.
+    """Returns the library with trust and level shifts judged anew, and censored values imputed.
 
     Level shifts are measured from the newest level, whose offset is 0. `spot_allowance` is a
     further standard deviation that spot results are allowed after a tuning on composites.
@@ -159,9 +166,10 @@ def reviewed(
 
 
 def without_dominant(prior: JointPrior, library: Library) -> Library:
-    """Returns the library with far outliers distrusted, if their misses outweigh all the rest.
+    """Returns the library with far outliers marked untrusted, if they dominate the error.
 
-    A GP that was tuned with them would take them for the lab's noise. Confirmed results stay.
+    They dominate if their squared leave-one-out errors exceed those of all other rows together. A
+    GP that was tuned with them would take them for the lab's noise. Confirmed results stay.
     """
     means, stds = prior.left_out(library)
     misses = np.abs(library.targets - means) / stds * library.trusted
@@ -171,7 +179,7 @@ def without_dominant(prior: JointPrior, library: Library) -> Library:
 
 
 def sharpened(prior: JointPrior, library: Library) -> JointPrior:
-    """Returns the prior with its covariance shrunk to the size of most of the GP's real misses.
+    """Returns the prior with its covariance scaled down to match the GP's typical real errors.
 
     A GP that was tuned on a shift or on wrong results expects such large errors that it would pass
     those results as sound.

@@ -16,7 +16,10 @@ MAX_WITHHELD = 8  # from a prediction; results loaded in bulk would otherwise le
 
 @dataclass(frozen=True)
 class Library:
-    """Rows are in the order in which their results became known."""
+    """The lab results that an ensemble's members learn from, each with its inputs.
+
+    Rows are in the order in which their results became known.
+    """
 
     labels: Labels
     sample_times: Floats
@@ -31,7 +34,7 @@ class Library:
 
     @classmethod
     def of(cls, labels: Labels, times: Floats, trusted: Bools, odd: Bools) -> "Library":
-        """Results as they were reported, with no inputs yet."""
+        """Returns a library of the results as reported, with no features or level shifts yet."""
         none, zeros = np.empty((len(labels), 0)), np.zeros(len(labels))
         values = labels.values.copy()
         return cls(labels, times, none, values, trusted, zeros, zeros, none, odd, zeros)
@@ -48,6 +51,7 @@ class Library:
 
     @property
     def times(self) -> Floats:
+        """Returns the time at which each result's sample was drawn."""
         return self.labels.drawn
 
     @property
@@ -57,12 +61,15 @@ class Library:
 
     @property
     def values(self) -> Floats:
-        """The targets on the lab's own scale."""
+        """Returns the lab values: the targets plus level shifts and governed inputs' effect."""
         return self.targets + self.offsets + self.governed
 
     @property
     def observations(self) -> Observations:
-        """The trusted rows, for the gain model."""
+        """Returns the trusted rows as data for the gain model.
+
+        These are the times, the delayed inputs, and the lab values less level shifts.
+        """
         rows = self.trusted
         y = self.targets + self.governed
         return Observations.of(self.times[rows], self.responses[rows], y[rows])
@@ -70,19 +77,23 @@ class Library:
     def offset_at(self, time: float = np.inf) -> float:
         """Returns the sum of the level shifts in force at `time`, by default the latest.
 
-        It is the offset of the last trusted result drawn by then, or else of the first trusted one.
+        That is the offset of the last trusted result drawn by then, or else of the first trusted
+        result.
         """
         times, offsets = self.times[self.trusted], self.offsets[self.trusted]
         order = np.argsort(times, kind="stable")
         return float(offsets[order[max(int(times[order].searchsorted(time, "right")) - 1, 0)]])
 
     def with_checks(self, values: Floats, trusted: Bools, offsets: Floats) -> "Library":
-        """Returns a copy with new trust and level shifts, and targets made from these `values`."""
+        """Returns a copy with new `trusted` flags and level `offsets`, and new targets.
+
+        The targets are the lab `values` less the offsets and the governed inputs' effect.
+        """
         targets = values - offsets - self.governed
         return replace(self, targets=targets, trusted=trusted, offsets=offsets)
 
     def has_verdicts_of(self, other: "Library") -> bool:
-        """Returns whether both trust the same results, and see shifts between the same ones."""
+        """Says whether both libraries have the same trusted rows, and shifts at the same rows."""
         ours, theirs = (np.diff(one.offsets) != 0 for one in (self, other))
         return np.array_equal(self.trusted, other.trusted) and np.array_equal(ours, theirs)
 
@@ -119,7 +130,7 @@ class Step:
 def visible_rows(labels: Labels, trusted: Bools, row: int) -> Ints:
     """Returns the indices of the trusted earlier rows that were known when `row` was drawn.
 
-    Only the MAX_WITHHELD rows just before it can count as still in the lab.
+    Only the MAX_WITHHELD rows just before `row` can count as still in the lab.
     """
     earlier = np.flatnonzero(trusted[:row])
     in_lab = (earlier >= row - MAX_WITHHELD) & (labels.known[earlier] >= labels.drawn[row])
@@ -128,9 +139,9 @@ def visible_rows(labels: Labels, trusted: Bools, row: int) -> Ints:
 
 
 def choose_rows(scores: Floats, recent: int = RECENT_ROWS, rare: int = RARE_ROWS) -> Ints:
-    """Returns the indices of the rows (n, tags) to keep: `recent` newest, and `rare` older ones.
+    """Returns the indices of the rows to keep: the `recent` newest, and `rare` unusual older ones.
 
-    Each older one in turn is the row farthest from all that are kept so far.
+    Each older row that is picked is the farthest, in `scores` (n, tags), from all rows kept so far.
     """
     older = len(scores) - recent
     if older <= rare:

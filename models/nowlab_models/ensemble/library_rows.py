@@ -24,10 +24,10 @@ OUTAGES = 2  # of one tag; more are a habit
 def read_library(
     reader: HistoryReader, preprocessor: Preprocessor, candidates: Labels
 ) -> tuple[Library, Floats]:
-    """Chooses a library from the `candidates`, and returns it with its z-scores (n, lags, tags).
+    """Picks the results to train on, and returns their library and z-scores (n, lags, tags).
 
-    It has no features yet. Censored values get a rough guess, and implausible results start out
-    distrusted.
+    They are the newest `candidates` and the most unusual older ones. The library has no features
+    yet. Censored values get a rough guess, and implausible results start out distrusted.
     """
     spec, scores = preprocessor.spec, preprocessor.profile.z_scores(reader.samples(candidates)[1])
     informed = _informed(preprocessor.profile, scores, candidates.values)
@@ -51,7 +51,8 @@ def _informed(profile: Profile, scores: Floats, values: Floats) -> Bools:
 
     A tag is vital if it correlates with the results and the other tags cannot stand in for it, so
     that a guessed reading would be learned as the truth. A tag with more than OUTAGES outages is
-    not, since estimates must do without it too. If too few results would be left, all are kept.
+    not vital, since estimates must do without it too. If too few results would be left, all are
+    kept.
     """
     missing, found = np.isnan(scores), np.ones(len(values), bool)
     distinct = 1 / np.diag(profile.precision) > DISTINCT_VARIANCE
@@ -79,10 +80,10 @@ def _within_levels(values: Floats, indicators: Floats) -> Floats:
 
 
 def enough(trusted: Bools, possible: Bools) -> Bools:
-    """Returns which results to trust: the `trusted`, unless they are no more than half.
+    """Returns the mask `trusted`, widened if it marks no more than half of the results.
 
-    Then the check itself is at fault, so all `possible` results (within the target's limits) are
-    trusted too. If even those are very few, every result is.
+    So few mean that the check itself is at fault, so all `possible` results (within the target's
+    limits) are then trusted too. If even those are very few, every result is trusted.
     """
     if trusted.mean() > 0.5:
         return trusted

@@ -45,7 +45,7 @@ STATIC_PRIOR = KernelPrior(lagged=False, logarithmic=True, matern_variance=0.5, 
 
 @dataclass(frozen=True)
 class MainGp:
-    """The GP that judges the results, with all that was settled on the way to it."""
+    """The GP that checks lab results, with the preprocessing, library and gains that it uses."""
 
     preprocessor: Preprocessor
     stretches: Stretches  # from all over the results' time
@@ -67,9 +67,9 @@ def tune_main_gp(
 ) -> MainGp:
     """Tunes the main GP on a library that is chosen from the `candidates`.
 
-    `newest` are the last results, with none left out. It tunes again with a sister unit's results,
-    and again with loose sample times, if the sensor has those. Each is kept only if the sensor's
-    own results bear it out.
+    `newest` are the last results, with none left out. The GP is tuned again with a sister unit's
+    results, and again with uncertain sample times, if the sensor has those. Each variant is kept
+    only if it predicts the sensor's own results well enough.
     """
     spec = data.spec
     if archive is not None:  # so that ranges and rare rows come from the whole history
@@ -88,14 +88,15 @@ def tune_main_gp(
 
 
 def _log_odds(other: MainGp, plain: MainGp) -> float:
-    """Returns the log odds of the `other` tuning against the `plain` one.
+    """Returns how much better the `other` tuning predicts than the `plain` one, as log odds.
 
-    The other adds a sister unit's results or loose sample times. The odds come from leave-one-out
-    errors on the sensor's own results that both libraries hold.
+    The other tuning adds a sister unit's results or uncertain sample times. The odds come from
+    leave-one-out errors on the sensor's own results that both libraries hold.
     """
     shared = np.intersect1d(other.library.labels.keys, plain.library.labels.keys[plain.library.own])
 
     def log_likelihood(main: MainGp) -> float:
+        """Returns a tuning's leave-one-out Student t log likelihood on the shared results."""
         rows = main.library
         means, stds = main.gp.joint_prior(rows).left_out(rows)
         # It gets no credit for a result that it explains by a shift.
@@ -115,9 +116,9 @@ def _tuned(
     preprocessor: Preprocessor,
     sister: Sister | None,
 ) -> MainGp:
-    """Makes one whole tuning with this preprocessor, and with a `sister` unit's results if given.
+    """Tunes the main GP once, with this preprocessor and any `sister` unit's results.
 
-    It reads the library, looks for feedback, adds the noise of loose sample times, tunes the GP
+    It reads the library, looks for feedback, adds the noise of uncertain sample times, tunes the GP
     while it checks the results, and fits the gains.
     """
     candidates = candidates[have_past(reader, preprocessor.grid, candidates)]
@@ -156,8 +157,8 @@ def _fit_preprocessor(
 ) -> tuple[Preprocessor, Stretches]:
     """Fits a preprocessor, and returns it with runs of samples from all over the results' time.
 
-    It looks back far enough for any long delay that it finds. With an archive, it also takes that
-    one's ranges, long delays and usual throughput.
+    The preprocessor looks back far enough for any long delay that is found. It also takes over an
+    archive's ranges, long delays and usual throughput.
     """
     preprocessor, stretches = fit_preprocessor(spec, reader, candidates, newest)
     profile, searched = preprocessor.profile, candidates[-RECENT_ROWS:]
@@ -213,7 +214,10 @@ def _with_features(
 
 
 def _among(lagged_inputs: Floats, rows: Bools) -> Floats:
-    """Returns these rows' inputs, with no copy if that is all of them: a row can be 0.5 MB."""
+    """Returns the inputs of the rows that the mask `rows` marks.
+
+    No copy is made if all are marked, since a row can be 0.5 MB.
+    """
     return lagged_inputs if rows.all() else lagged_inputs[rows]
 
 
@@ -226,10 +230,11 @@ def _reviewed_gp(
     library: Library,
     with_features: Callable[[Library], tuple[Library, Dynamics, GainModel]],
 ) -> tuple[Library, Dynamics, GainModel, DriftGp]:
-    """Tunes the main GP and lets it judge the results, in turn, until the verdicts stop changing.
+    """Alternates tuning the main GP and checking the results with it, until the verdicts settle.
 
-    Shifts and wrong results spoil the gains and delays too, so each round finds those anew. It
-    judges REVIEWS times at most.
+    Returns the checked library, the filters that make its features, the gain model and the GP.
+    Shifts and wrong results spoil the gains and delays too, so each round finds those anew. The
+    results are checked REVIEWS times at most.
     """
     labels = library.labels
     for review in range(REVIEWS + 1):
@@ -249,5 +254,5 @@ def _reviewed_gp(
 
 
 def _rivals(library: Library, dynamics: Dynamics) -> list[DriftGp]:
-    """Tunes a GP on present readings alone, as a second opinion on results that look wrong."""
+    """Returns a list of one GP, tuned with no lags, as a second opinion on doubtful results."""
     return [tune_gp(STATIC_PRIOR, library, dynamics)]

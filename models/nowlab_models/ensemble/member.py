@@ -20,6 +20,7 @@ class Query:
 
     @classmethod
     def of(cls, library: Library, row: int) -> "Query":
+        """Returns the query for one library row: its features, at its drawn time."""
         return cls(library.features[row].astype(float), float(library.times[row]))
 
 
@@ -31,44 +32,50 @@ class Member(ABC):
 
     @property
     def params(self) -> dict[str, Any]:
-        """Its settings as plain JSON values."""
+        """Returns the member's settings as plain JSON values."""
         return {}
 
     @property
     def rows_used(self) -> int | None:
-        """Returns how many labeled rows it draws on, if not the library's trusted ones."""
+        """Returns how many labeled rows the member uses, or None for the library's trusted rows."""
         return None
 
     @property
     def help_counts(self) -> tuple[int, int, int] | None:
-        """Returns its updates, and the pseudo-labels that it has made and kept, if it makes any."""
+        """Returns the counts of help-training's (updates, pseudo-labels made, those kept).
+
+        A member that makes no pseudo-labels returns None.
+        """
         return None
 
     def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
-        """Returns the labels that it has made for itself. `kept` marks them as in use or not."""
+        """Returns the values that the member gave to unlabeled samples, each flagged `kept`."""
         return ()
 
     def linear_form(self) -> tuple[float, Floats] | None:
-        """Returns its constant and its slopes on the gain model's inputs, or None if not linear."""
+        """Returns (constant, slopes on the gain model's inputs), or None if not linear."""
         return None
 
     @abstractmethod
     def predict(self, query: Query) -> float:
-        """The target at one sample, in its own unit and before any bias update."""
+        """Returns the target at one sample, in its own unit and before any bias update."""
 
     def predict_and_timeless(self, query: Query) -> tuple[float, float]:
-        """The prediction, and the same without what recent lab results say about drift."""
+        """Returns the prediction, and the prediction without the drift that recent results show."""
         value = self.predict(query)
         return value, self.predict(Query(query.features, inf)) if self.drifts else value
 
     @abstractmethod
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        """The prediction (steps,) for each step's row, from that step's visible rows alone."""
+        """Predicts each step's library row (steps,), from only the rows known when it was drawn."""
 
     @abstractmethod
     def fitted(self, library: Library) -> "Member":
-        """The same settings, learning from the trusted rows of `library`."""
+        """Returns a copy with the same settings, fitted on the trusted rows of `library`."""
 
     def follow(self, library: Library, steps: Sequence[Step]) -> tuple["Member", Floats]:
-        """The member fitted on the library, and its prequential predictions for the steps."""
+        """Returns the member refitted on `library`, and its predictions for the `steps`.
+
+        Each prediction uses only the results that were known when that step's sample was drawn.
+        """
         return self.fitted(library), self.predict_steps(library, steps)

@@ -33,7 +33,7 @@ ABSORBED_RESULTS = 32  # at most, in one call of `absorb`, which bounds a reques
 
 @dataclass(frozen=True)
 class EnsembleModel(Regressor):
-    """A state, with each served method's weights and interval, and the checks of the status."""
+    """A trained ensemble: its members, each served method's weights, and the status checks."""
 
     spec: SensorSpec
     state: EnsembleState
@@ -54,7 +54,10 @@ class EnsembleModel(Regressor):
         seen: Labels,
         usable: Bools,
     ) -> "EnsembleModel":
-        """Fit the weights, biases and intervals to the state's prequential log."""
+        """Builds the model from a trained state, with the checkers of its status.
+
+        Each method's weights, biases and interval are fitted to the members' logged errors.
+        """
         library = state.library
         combinations = fit_combinations(
             spec, state.tuning.composition, state.breadths, state.log, library.offset_at()
@@ -76,15 +79,18 @@ class EnsembleModel(Regressor):
 
     @property
     def tuned_on(self) -> int:
+        """Returns how many lab results the last tuning saw."""
         return self.state.tuning.count
 
     @property
     def suspects(self) -> Mapping[int, str]:
+        """Returns a sentence on why each untrusted lab result is suspect, by the result's key."""
         rows = self.judged or self.state.library
         return why_suspect(self.spec.target, rows.labels, rows.trusted | ~rows.own)
 
     @property
     def estimated_gains(self) -> Mapping[str, float]:
+        """Returns the gain of each input that is another sensor's estimate, by its name."""
         tuning = self.state.tuning
         gains = np.zeros(len(self.spec.inputs))
         gains[tuning.gain_model.tags] = self.state.gain_fit.gains
@@ -92,6 +98,10 @@ class EnsembleModel(Regressor):
         return {self.spec.inputs[tag].name: float(gains[tag]) for tag in self.spec.estimated}
 
     def summary(self) -> ModelSummary:
+        """Returns what the registry records of the model: errors, settings and tag ranking.
+
+        Its count of learned results leaves out suspect ones, and includes the archive's older ones.
+        """
         learned = int(self.usable.sum()) - len(self.suspects)
         if (archive := self.state.tuning.archive) is not None and archive.earlier:
             learned += int(np.isin(archive.labels.keys, self.seen.keys, invert=True).sum())
@@ -100,6 +110,10 @@ class EnsembleModel(Regressor):
         )
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        """Returns the estimate of `method` for each row index in `at`.
+
+        Raises ValueError if the model does not serve that method.
+        """
         if method not in self.combinations:
             raise ValueError(
                 f"this model answers for {', '.join(self.combinations)}, not {method!r}"
@@ -108,17 +122,24 @@ class EnsembleModel(Regressor):
         return [estimator.estimate(preprocessor.apply(rows, int(index)), explain) for index in at]
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
+        """Returns where the estimate at each row in `at` settles if the inputs stand still."""
         estimator, preprocessor = self._estimator(method), self.state.tuning.preprocessor
         return [estimator.heading(preprocessor.apply(rows, int(index))) for index in at]
 
     def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
+        """Returns how the estimate at row `index` would respond to these steps in the inputs."""
         lagged = self.state.tuning.preprocessor.apply(rows, index)
         return self._estimator(method).what_if(lagged, changes)
 
     def gains(self, method: str) -> list[Gain]:
+        """Returns each input's steady-state gain under `method`, with its interval and delay."""
         return report_gains(self.state, self.combinations[method])
 
     def equation(self, method: str, time: float) -> Equation:
+        """Returns a linear method as an equation, with the bias that it has at `time`.
+
+        Raises NotApplicableError for any other method, or if delays vary with the throughput.
+        """
         if self.state.tuning.preprocessor.grid.paced:
             raise NotApplicableError("An equation has fixed dead times, so it has no throughput.")
         return equation_of(
@@ -126,6 +147,10 @@ class EnsembleModel(Regressor):
         )
 
     def wanted_bias(self) -> WantedBias:
+        """Returns the bias that the lab results call for in a held version.
+
+        Raises NotApplicableError unless this model came from `hold`.
+        """
         if self.held is None:
             return super().wanted_bias()
         method = self.spec.method
@@ -135,10 +160,10 @@ class EnsembleModel(Regressor):
         )
 
     def trial_errors(self) -> Mapping[int, float]:
-        """Returns this tuning's error on each trusted result that tested it, by the result's key.
+        """Returns the present tuning's prediction error on recent trusted results, by their keys.
 
-        Those are the last few before the tuning, predicted again with its settings, and all since.
-        Older rows of the log only serve to run the bias update up to them.
+        The results are the last few before the tuning, predicted again with its settings, and all
+        since. Older rows of the log only serve to run the bias update up to them.
         """
         state = self.state
         log = state.log[~np.isin(state.log.keys, state.validation_log.keys)]
@@ -152,6 +177,7 @@ class EnsembleModel(Regressor):
         return dict(zip(log.keys[tried].tolist(), errors[tried].tolist(), strict=True))
 
     def past_errors(self) -> Mapping[int, float]:
+        """Returns the error made on each recent scored result before it arrived, by its key."""
         record = self.combinations[self.spec.method].evidence.record
         record = record[record.scored]
         return dict(zip(record.labels.keys.tolist(), record.errors.tolist(), strict=True))
@@ -187,7 +213,7 @@ class EnsembleModel(Regressor):
         resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "EnsembleModel":
-        """Returns a held copy: its members and gains stay, and later results move only its bias.
+        """Returns a copy whose members and gains stay fixed, while later results move its bias.
 
         `resets` are the times that a person set the bias. `before` is an earlier held copy, which
         only saves work.
@@ -221,9 +247,10 @@ class EnsembleModel(Regressor):
     ) -> tuple["EnsembleModel", Unlearned, Followed]:
         """Judges the results that came after training, without learning from them.
 
-        Returns a copy with its interval and status brought up to date, those results with their
-        estimates, and the verdicts on them. `start` is the bias that a held version was trained
-        with, or None for a pinned version, whose bias does not move.
+        Returns three things: a copy of the model with its interval and status brought up to date,
+        the later results with their estimates, and the verdicts on those results. `start` is the
+        bias that a held version was trained with, or None for a pinned version, whose bias does not
+        move.
         """
         seen, reader = Labels.of(results), HistoryReader(history, self.spec)
         state, held = self.state.without_withdrawn_suspects(seen), start is not None
@@ -242,6 +269,7 @@ class EnsembleModel(Regressor):
         return model, later, found
 
     def _estimator(self, method: str) -> MethodEstimator:
+        """Builds the object that turns a sample's inputs into estimates for this method."""
         combination = self.combinations[method]
         own = self.state, method, combination, self.gain_checker, self.held
         return MethodEstimator(self.status_checker, combination.evidence, *own)

@@ -22,9 +22,10 @@ ALIGNED_ROWS = 40  # the newest that both hold, which put the archive on the lib
 
 @dataclass(frozen=True)
 class Neighbours:
-    """The labeled rows of all times, as points. A row's age is one more coordinate.
+    """The labeled rows, from library and archive, among which a query's neighbours are found.
 
-    That runs from 0 for the newest to 1 for all that are old, so the archive's index needs none.
+    A row's age is one more coordinate. It runs from 0 for the newest row to 1 for all old rows, so
+    the archive's index can do without it.
     """
 
     space: Space
@@ -38,10 +39,10 @@ class Neighbours:
 
     @classmethod
     def of(cls, library: Library, space: Space, archive: Archive | None) -> "Neighbours":
-        """Returns the neighbours for one tuning: the archive's rows, and none of the library's yet.
+        """Returns a set of neighbours that has the archive's rows, and no library rows yet.
 
-        The archive is put on the library's level, by the median difference on results that both
-        hold.
+        The archive's targets are shifted to match the library's, by their median difference on the
+        newest results that both hold.
         """
         memory, keys = MEMORY * lab_interval(library.times), library.labels.keys
         if archive is None:
@@ -52,6 +53,7 @@ class Neighbours:
         return cls(space, memory, archive, shared, median(differences) if len(differences) else 0.0)
 
     def __len__(self) -> int:
+        """Returns the count of rows, from the library and the archive together."""
         return len(self.targets) + (len(self.archive.targets) if self.archive else 0)
 
     def on(self, library: Library, choices: Sequence[Ints]) -> list["Neighbours"]:
@@ -74,8 +76,8 @@ class Neighbours:
     def nearest(self, point: Floats, count: int, ageing: float) -> tuple[Floats, Floats]:
         """Returns the `count` rows nearest to `point`, as (count, axes + 1), and their targets.
 
-        The last column is a row's age, from 0 for the newest towards `ageing`. It adds to the
-        distance.
+        The last column is a row's age, from 0 for the newest row towards `ageing` for old rows. The
+        age adds to the distance.
         """
         points, targets, times = self.points, self.targets, self.times
         if (archive := self.archive) is not None:
@@ -95,27 +97,30 @@ class Neighbours:
 
 @dataclass(frozen=True)
 class JustInTimeMember(Member):
-    """Builds a model on each query's neighbours, and throws it away."""
+    """A member that fits a local model on each query's neighbours, and then discards it."""
 
     neighbours: Neighbours
     ageing: float  # how far off an old row is for its age alone
 
     @abstractmethod
     def estimate(self, neighbours: Neighbours, point: Floats) -> float:
-        """Returns the target at a point (axes,)."""
+        """Predicts the target at `point` (axes,), by a local model of its nearest `neighbours`."""
 
     @property
     def rows_used(self) -> int:
         return len(self.neighbours)
 
     def predict(self, query: Query) -> float:
+        """Predicts the target by a local model of the rows nearest to the query."""
         return self.estimate(self.neighbours, self.neighbours.space.points(query.features))
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        """Predicts each step's row, from the archive and the rows known when it was drawn."""
         known = self.neighbours.on(library, [step.visible for step in steps])
         points = (self.neighbours.space.points(library.features[step.row]) for step in steps)
         return np.array(list(map(self.estimate, known, points)))
 
     def fitted(self, library: Library) -> Self:
+        """Returns a copy that picks neighbours from the library's trusted rows and the archive."""
         (known,) = self.neighbours.on(library, [np.flatnonzero(library.trusted)])
         return replace(self, neighbours=known)

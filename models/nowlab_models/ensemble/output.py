@@ -27,7 +27,10 @@ class EnsembleOutput:
 def output_for(
     state: EnsembleState, combination: Combination, scores: Floats, time: float
 ) -> EnsembleOutput:
-    """Returns the method's output at `time`, for one sample's z-scores (lags, tags)."""
+    """Returns the members' predictions and their combined value, for one sample at `time`.
+
+    `scores` (lags, tags) are the sample's z-scores.
+    """
     dynamics = state.tuning.dynamics
     query = Query(dynamics.features(scores), time)
     return output_at(state, combination, query, dynamics.examined.apply(scores))
@@ -36,9 +39,10 @@ def output_for(
 def output_at(
     state: EnsembleState, combination: Combination, query: Query, responses: Floats
 ) -> EnsembleOutput:
-    """Asks each member, combines the answers, and adds the governed inputs' effect.
+    """Returns the members' predictions for a query, and their combined value.
 
-    A member that fails is left out. `responses` are the gain model's inputs after their delays.
+    The value includes the governed inputs' effect. A member that fails is left out. `responses` are
+    the gain model's inputs after their delays.
     """
     predictions, timeless = {}, {}
     for name in combination.weights:
@@ -54,13 +58,16 @@ def output_at(
 def settled_output(
     state: EnsembleState, combination: Combination, scores: Floats
 ) -> EnsembleOutput:
-    """Returns the steady-state output at z-scores (tags,), with the last lab sample's bias."""
+    """Returns the output once the inputs have stood still at z-scores (tags,) for all lags.
+
+    The drift and bias are those at the time of the last lab sample.
+    """
     lags = len(state.tuning.preprocessor.grid.lags)
     return output_for(state, combination, np.tile(scores, (lags, 1)), state.last_drawn)
 
 
 def unbiased(state: EnsembleState, combination: Combination, output: EnsembleOutput) -> float:
-    """The value without biases, level shifts, and what recent results say about drift."""
+    """Returns the output's value without the lab's corrections: biases, level shifts and drift."""
     weights = combination.weights
     total = sum(weights[name] for name in output.timeless)
     value = sum(weights[name] * one for name, one in output.timeless.items())

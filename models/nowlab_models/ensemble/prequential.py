@@ -13,7 +13,10 @@ from nowlab_models.preprocessing.labels import Labels
 
 @dataclass(frozen=True)
 class PrequentialLog:
-    """One row a result, in the order in which they became known."""
+    """Each member's predictions for recent results, made before it learned them.
+
+    There is one row for each result, in the order in which the results became known.
+    """
 
     labels: Labels
     targets: Floats
@@ -31,7 +34,11 @@ class PrequentialLog:
         return self.labels.keys
 
     def biases(self) -> Biases:
-        """Returns the bias update of each member."""
+        """Runs each member's bias update over its logged errors, and returns the corrections.
+
+        They are given for now, and for when each result was drawn. Only trusted results that
+        arrived in good time move a bias.
+        """
         errors = self.targets[:, None] - self.predictions
         # Most follow drift by themselves, so none is expected to need it.
         return follow_bias(
@@ -42,12 +49,15 @@ class PrequentialLog:
         return PrequentialLog(*(getattr(self, field.name)[which] for field in fields(self)))
 
     def __add__(self, later: "PrequentialLog") -> "PrequentialLog":
-        """Appends the later rows, and drops those that are too old to keep."""
+        """Returns a log with the `later` rows appended, and rows too old to keep dropped."""
         pairs = ((getattr(self, f.name), getattr(later, f.name)) for f in fields(self)[1:])
         whole = PrequentialLog(self.labels + later.labels, *map(np.concatenate, pairs))
         return whole[remembered(whole.trusted)]
 
     def distrusting(self, keys: Ints) -> "PrequentialLog":
-        """A copy in which the results with these keys no longer count."""
+        """Returns a copy with these keys' results marked untrusted.
+
+        If no trusted result would be left, the log is returned unchanged.
+        """
         trusted = self.trusted & ~np.isin(self.keys, keys)
         return replace(self, trusted=trusted) if trusted.any() else self

@@ -11,17 +11,22 @@ MAX_AXES = 16
 
 @dataclass(frozen=True)
 class Space:
+    """A linear projection of features on a few axes."""
+
     axes: np.ndarray  # (features, axes), in single precision for a smaller model
     origin: Floats
     spread: float = 1.0  # of the weighted features, which is 1 here
 
     def points(self, features: Floats) -> Floats:
-        """Coordinates (..., axes) of features (..., features)."""
+        """Projects features (..., features) on the axes, and returns coordinates (..., axes)."""
         return np.asarray(np.matmul(features, self.axes, dtype=float) - self.origin)
 
 
 def principal_space(features: Floats, weights: Floats) -> Space:
-    """Principal axes of the weighted features, scaled to a total variance of 1."""
+    """Returns a projection on the main principal axes of the features times their `weights`.
+
+    It has at most MAX_AXES axes, and scales the weighted features to a total variance of 1.
+    """
     centre = features.mean(axis=0, dtype=float)
     _, singular_values, directions = np.linalg.svd(
         (features - centre) * weights, full_matrices=False

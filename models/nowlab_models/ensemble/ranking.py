@@ -47,10 +47,11 @@ def rank_tags(gp: DriftGp, library: Library, dynamics: Dynamics) -> Ranking:
 def with_governed(
     ranking: Ranking, scale: float, dynamics: Dynamics, gains: Floats, lagged_inputs: Floats
 ) -> Ranking:
-    """Returns the ranking with what the GP cannot see: governed inputs' effects, and set delays.
+    """Returns the ranking with the governed inputs' effects and the known delays added.
 
-    A governed input's effect is its gain times the spread of its delayed readings. Governed and
-    declared inputs take the gain model's delay, and add to the error from a lag with no row.
+    The GP cannot see a governed input, which acts only through its gain. Its effect is that gain
+    times the spread of its delayed readings. Governed and declared inputs take the gain model's
+    delay, and add to the error from a lag with no sample.
     """
     examined, mask = dynamics.examined, dynamics.mask
     responses = examined.apply(lagged_inputs)
@@ -75,7 +76,10 @@ def _shares(effects: Floats, scale: float) -> Floats:
 
 
 def _gap_variances(gp: DriftGp, probes: Library, dynamics: Dynamics) -> Floats:
-    """The error variance (lags,) when a lag has no row and the present reading stands in."""
+    """Returns for each lag the error variance that a missing sample there adds, as (lags,).
+
+    The present reading is taken to replace the missing one.
+    """
     blocks, present = dynamics.column_blocks, probes.features[:, dynamics.column_tags]
     groups = [np.flatnonzero(blocks == block) for block in range(len(dynamics.bank))]
     groups += list(np.flatnonzero(blocks == len(dynamics.bank))[:, None])

@@ -32,7 +32,7 @@ SAME_MODE = 3.0  # standard deviations; a tag that is further off is measured fr
 
 @dataclass(frozen=True)
 class Sister:
-    """The newest results of a source, with the way to read their inputs."""
+    """A similar unit's newest lab results, with the way to read their inputs."""
 
     reader: HistoryReader
     labels: Labels
@@ -40,9 +40,10 @@ class Sister:
 
     @classmethod
     def of(cls, data: TrainingData, room: int) -> "Sister | None":
-        """Reads the source's newest exact results, up to the `room` that is left in the library.
+        """Returns the transfer source's newest exact results, at most `room` of them.
 
-        Returns None if there is no source, or if that gives fewer than MIN_RESULTS.
+        `room` is the space left in the library. Returns None if there is no source, or if fewer
+        than MIN_RESULTS are usable.
         """
         if data.source is None or room < MIN_RESULTS:
             return None
@@ -59,7 +60,7 @@ class Sister:
         return cls(reader.at(float(labels.known.max())), labels, replace(preprocessor, grid=grid))
 
     def widened(self, own: Preprocessor) -> Preprocessor:
-        """Returns the sensor's preprocessor, with the sister's far delays and range."""
+        """Returns the `own` preprocessor, widened to the sister's ranges and long delays."""
         theirs, pace = self.preprocessor.profile, self.preprocessor.usual_flow / own.usual_flow
         seen = np.array([theirs.seen_low, theirs.seen_high]) + self._shifts(own)
         grid = own.grid.reaching([pace * one for one in self.preprocessor.grid.far_delays])
@@ -68,11 +69,11 @@ class Sister:
     def pooled(
         self, own: Preprocessor, library: Library, lagged_inputs: Floats, survey: Survey
     ) -> tuple[Library, Floats, Survey]:
-        """Returns the library and its z-scores with the sister's rows put first, and a survey.
+        """Prepends the sister's rows, and returns (library, z-scores, survey of feedback).
 
-        The sister's readings are rescaled to the sensor's z-scores. Its results are moved to the
-        sensor's median and dated APART lab intervals before the sensor's first. The survey of
-        feedback is that of the unit with more results.
+        The sister's readings are rescaled to the sensor's z-scores. The sister's results are moved
+        to the sensor's median, and dated APART lab intervals before the sensor's first result. The
+        survey is that of the unit with more results.
         """
         grid = self.preprocessor.grid.with_lags(own.grid)
         theirs = replace(own, grid=grid, profile=self.preprocessor.profile)
@@ -97,7 +98,7 @@ class Sister:
     def _shifts(self, own: Preprocessor) -> Floats:
         """Returns what to add to each of the sister's tags (tags,) to match the sensor's mean.
 
-        It is 0 for a tag whose two means are within SAME_MODE standard deviations.
+        The shift is 0 for a tag whose two means are within SAME_MODE standard deviations.
         """
         differences = own.profile.centre - self.preprocessor.profile.centre
         scales = np.maximum(own.profile.scale, self.preprocessor.profile.scale)
@@ -105,14 +106,18 @@ class Sister:
 
 
 def on_own_level(library: Library, disturbances: Floats) -> tuple[Library, Floats]:
-    """Returns the library with a sister's results corrected to the sensor's level and gains.
+    """Corrects a sister unit's results to match the sensor, and returns (library, gains).
 
-    One regression fits the sensor's gains, which are returned too, and the sister's differences in
-    level and gain. The effect of those differences is taken out of the sister's results.
+    One regression fits the sensor's gains, and the sister's differences in level and gain. The
+    effect of those differences is taken out of the sister's results.
     """
     rows, tags = library[library.trusted], library.responses.shape[1]
 
     def fitted(x: Floats, stds: Floats) -> Floats:
+        """Regresses the trusted values on `x`, and returns the coefficients.
+
+        Their priors are normal about 0, with standard deviations `stds`.
+        """
         observed = Observations.of(rows.times, x[library.trusted], rows.values)
         return fit_posterior(observed, GainPrior.about_zero(stds), disturbances).gains
 
@@ -125,7 +130,7 @@ def on_own_level(library: Library, disturbances: Floats) -> tuple[Library, Float
 
 
 def _raised(library: Library, level: Floats | float) -> Library:
-    """Returns the library with `level` added to the sister's results. The sensor's own stay."""
+    """Returns a copy of the library with `level` added to the sister unit's results only."""
     steps = level * ~library.own
     table = library.labels.table + np.outer(steps, [0, 0, 1, 0, 0, 0])  # the value's column
     return replace(

@@ -14,10 +14,11 @@ MERIT_RESULTS = 20  # with fewer results, that power is reduced in proportion
 
 
 def stack_weights(errors: Floats, prior: Floats) -> Floats:
-    """Weights that are not negative and sum to 1, from errors (n, members), oldest first.
+    """Returns the members' weights in the stack, fitted to errors (n, members), oldest first.
 
-    Least squares alone is noisy when the members' errors are alike, so it is drawn to the
-    prior, which is first tilted towards the members that did best on their own.
+    The weights are not negative and sum to 1, and recent errors count most. Least squares alone is
+    noisy when the members' errors are alike, so the fit is drawn to the `prior` weights, which are
+    first tilted towards the members that did best on their own.
     """
     errors = errors / (np.abs(errors).max() or 1.0)
     magnitudes = np.sqrt(errors**2 @ prior) + 1e-12

@@ -27,6 +27,8 @@ VALIDATION_LOG_ROWS = 16  # results that each tuning predicts again, to compare 
 
 @dataclass(frozen=True)
 class EnsembleState:
+    """An ensemble's tuning, with the library, gains, members and log that results update."""
+
     tuning: Tuning
     library: Library
     gain_fit: GainFit
@@ -45,9 +47,10 @@ class EnsembleState:
         members: dict[str, Member],
         earlier: "EnsembleState | None",
     ) -> "EnsembleState":
-        """Returns the state just after a tuning, with the newest results predicted again as a test.
+        """Returns the state just after a tuning, which it tests on the newest results.
 
-        The log of errors carries on from the `earlier` state. With none, it starts from that test.
+        Those results are predicted again, into `validation_log`. The log of errors carries on from
+        the `earlier` state, or starts from that test if there is no earlier state.
         """
         steps = recent_steps(library, min(VALIDATION_LOG_ROWS, int(library.own.sum())))
         gp = cast(DriftGp, members[VARIANCE_MODEL])
@@ -66,12 +69,15 @@ class EnsembleState:
 
     @property
     def variance_model(self) -> DriftGp:
-        """The GP whose variance scales every interval and checks every result."""
+        """Returns the main GP, whose variance scales every interval and checks every result."""
         return cast(DriftGp, self.members[VARIANCE_MODEL])
 
     @property
     def breadths(self) -> dict[str, float]:
-        """Returns the rows that each member draws on, as a multiple of the library's."""
+        """Returns each member's count of training rows over the library's, by member name.
+
+        A member that uses only the library gets 0.
+        """
         return {
             name: (one.rows_used or 0) / len(self.library) for name, one in self.members.items()
         }
@@ -83,12 +89,13 @@ class EnsembleState:
 
     @cached_property
     def usual_gp_std(self) -> float:
+        """Returns the median of the main GP's standard deviation at recent lab results."""
         return median(self.log.gp_stds[-ROUTINE_RESULTS:])
 
     def present_scores(self, rows: Library) -> Floats:
         """Returns each row's z-scores (n, tags) at its own sample, with no lags.
 
-        The features hide a governed input, so its delayed reading stands in.
+        The features hide a governed input, so that input's delayed reading is used instead.
         """
         model = self.tuning.gain_model
         scores = rows.features[:, : len(self.tuning.preprocessor.spec.inputs)].astype(float)
@@ -96,7 +103,7 @@ class EnsembleState:
         return scores
 
     def read(self, reader: HistoryReader, labels: Labels) -> Library:
-        """Library rows for new results, not yet trusted."""
+        """Reads new results' inputs, and returns library rows that are not yet trusted."""
         times, lagged_inputs = read_lagged_inputs(self.tuning.preprocessor, reader, labels)
         odd = self.tuning.preprocessor.profile.odd(reader.samples(labels)[1])
         rows = Library.of(labels, times, np.zeros(len(labels), bool), odd)
@@ -104,9 +111,9 @@ class EnsembleState:
         return replace(rows, timing=timing).with_inputs(self.tuning.dynamics, lagged_inputs)
 
     def updated(self, arrivals: Library, quick: bool = False) -> "EnsembleState":
-        """Predicts each new result, judges it, and then learns from it.
+        """Returns the state after each new result has been predicted, judged and learned.
 
-        With `quick`, slow members are fitted only once.
+        The gains are refitted too. With `quick`, slow members are fitted only once.
         """
         if not self.tuning.gain_model.governed.any():
             return self._learned(arrivals, quick)._with_new_gains()
@@ -118,7 +125,11 @@ class EnsembleState:
         return state
 
     def _with_new_gains(self) -> "EnsembleState":
-        """Refits the gains. If any input is governed, it refits the members on what those leave."""
+        """Returns a copy with the gains refitted on the library.
+
+        If any input is governed, the members are refitted too, on the targets less the governed
+        inputs' new effect.
+        """
         gain_fit = self.tuning.gain_model.fit(self.library.observations)
         if not self.tuning.gain_model.governed.any():
             return replace(self, gain_fit=gain_fit)
@@ -127,9 +138,10 @@ class EnsembleState:
         return replace(self, library=library, gain_fit=gain_fit, members=members)
 
     def judge(self, library: Library, prior: JointPrior) -> LibraryJudge:
-        """Judges the rows of `library` whose verdicts may still change: those from `settled` on.
+        """Returns verdicts (sound, wrong or shifted) on the library's rows from `settled` on.
 
-        It allows for the doubt about governed gains, lest a step test's result be taken as wrong.
+        Earlier rows' verdicts are fixed. Doubt about governed gains is allowed for, so that a step
+        test's result is not taken as wrong.
         """
         rows = library[self.settled :]
         allowances = (self.tuning.gain_model.spot_allowance * (rows.labels.spans == 0)) ** 2
@@ -140,7 +152,10 @@ class EnsembleState:
         return LibraryJudge.of(target, library, prior, self.settled, allowances, lambda: gps[1:])
 
     def _learned(self, arrivals: Library, quick: bool) -> "EnsembleState":
-        """Judges the new results, and has every member predict and learn them. The gains stay."""
+        """Returns a copy that has judged the new results, and learned them with the same gains.
+
+        Every member predicts each result before learning it, and the predictions are logged.
+        """
         state, library = self, self.library + arrivals
         joint_prior = self.variance_model.joint_prior(library)
         for judged, steps in self.judge(library, joint_prior).arrivals(len(self.library)):
@@ -150,9 +165,10 @@ class EnsembleState:
     def _followed(
         self, library: Library, steps: list[Step], joint_prior: JointPrior, quick: bool
     ) -> "EnsembleState":
-        """Logs each member's predictions for the `steps`, and refits it on the judged `library`.
+        """Returns a copy with the members' predictions for `steps` logged, and members refitted.
 
-        With `quick`, a slow member predicts them all from its present fit.
+        They are refitted on the judged `library`. With `quick`, a slow member predicts all steps
+        from its present fit.
         """
         posterior = joint_prior.posterior(library, steps[0].row - MAX_WITHHELD)
         members, predictions = dict(self.members), []
@@ -171,10 +187,10 @@ class EnsembleState:
         return replace(self, library=library, members=members, log=log)
 
     def without_withdrawn_suspects(self, seen: Labels) -> "EnsembleState":
-        """Drops each suspect result that has since been retracted, corrected or confirmed.
+        """Returns a copy without the suspect results since retracted, corrected or confirmed.
 
-        `seen` are the results as they are now. No member has learned a suspect, so none is
-        refitted.
+        `seen` are the results as they are now. No member has learned a suspect result, so no member
+        is refitted.
         """
         kept = self.library.trusted | self.library.labels.unchanged_in(seen)
         if kept.all():
@@ -184,7 +200,8 @@ class EnsembleState:
     def without(self, keys: Ints) -> "EnsembleState":
         """Returns the state without these results, and with the rest judged and fitted anew.
 
-        The tuning and the pseudo-labels stay as they are.
+        The tuning and the pseudo-labels stay as they are. If too few trusted results would be left,
+        the state is returned unchanged.
         """
         kept = ~np.isin(self.library.labels.keys, keys)
         library, settled = self.library[kept], int(kept[: self.settled].sum())
@@ -201,7 +218,10 @@ class EnsembleState:
 def _entries(
     library: Library, steps: Sequence[Step], predictions: list[Floats], posterior: RecentPosterior
 ) -> PrequentialLog:
-    """The log's rows for these steps, from each member's predictions (steps,)."""
+    """Returns a new log with one row for each step, from each member's predictions (steps,).
+
+    The governed inputs' effect and the expected level shift are added to the predictions.
+    """
     rows = library[np.array([step.row for step in steps])]
     latest = [step.visible[library.times[step.visible].argmax()] for step in steps]
     return PrequentialLog(

@@ -15,6 +15,8 @@ from nowlab_models.reasons import Code, Reason
 
 @dataclass(frozen=True)
 class StatusChecker:
+    """Finds the reasons to doubt an estimate, from its inputs and from recent lab results."""
+
     inputs: InputChecker
     routine: LabRoutine
     suspect: float | None  # the value of the last result drawn, if it is held back
@@ -23,12 +25,16 @@ class StatusChecker:
     def of(
         cls, inputs: InputChecker, routine: LabRoutine, labels: Labels, trusted: Bools
     ) -> "StatusChecker":
-        """Builds the checker, with the value of the last result drawn if that is not `trusted`."""
+        """Builds the checker, which notes the newest lab result's value if it is not `trusted`."""
         last = len(labels) - 1 - np.argsort(-labels.drawn[::-1], kind="stable")[:1]
         return cls(inputs, routine, next(iter(labels.values[last][~trusted[last]].tolist()), None))
 
     def reasons(self, lagged: LaggedInputs, evidence: LabEvidence, std: float) -> list[Reason]:
-        """Returns what speaks against an estimate that has this uncalibrated standard deviation."""
+        """Returns the reasons to doubt one estimate.
+
+        They come from a suspect last result, the readings, the lab's schedule and recent errors.
+        `std` is the estimate's standard deviation before calibration.
+        """
         half_width, found = evidence.usual.half_width, []
         doubted = self.suspect is not None or evidence.disagrees
         culprit = self.inputs.culprit(lagged, evidence.side, half_width) if doubted else None

@@ -22,6 +22,10 @@ def summarise(
     routine: LabRoutine,
     labels: int,
 ) -> ModelSummary:
+    """Returns the model's summary: each method's errors, the tags by importance, and insights.
+
+    `labels` is the count of results that the model has learned from.
+    """
     ranking, variance_model = state.tuning.ranking, state.variance_model
     grid = state.tuning.preprocessor.grid
     delays = report_delays(state, combinations[spec.method])
@@ -59,7 +63,10 @@ def summarise(
 
 
 def _of_plant(spec: SensorSpec, state: EnsembleState) -> dict[str, Any]:
-    """Returns the insights on throughput, loose sample times and a sister unit that apply."""
+    """Returns the summary's entries on throughput, uncertain sample times and a sister unit.
+
+    An entry that does not apply to this sensor is left out.
+    """
     preprocessor, flow = state.tuning.preprocessor, state.tuning.likely_throughput
     found = {
         "usual_throughput": preprocessor.usual_flow if preprocessor.grid.paced else None,
@@ -73,7 +80,8 @@ def _of_plant(spec: SensorSpec, state: EnsembleState) -> dict[str, Any]:
 def _method(method: str, state: EnsembleState, combination: Combination) -> MethodSummary:
     """Returns one method's settings and recent errors.
 
-    For a member with a fallback, it also compares the errors with and without its pseudo-labels.
+    For a member that has a fallback, the summary also compares the errors with and without
+    pseudo-labels.
     """
     record = combination.evidence.record[combination.evidence.record.scored]
     metrics: dict[str, Any] = {

@@ -14,7 +14,7 @@ from nowlab_models.preprocessing.preprocessor import Preprocessor
 
 @dataclass(frozen=True)
 class Timing:
-    """A linear model of the quality, to say how much that moves in an hour or so."""
+    """A linear model of the target, which shows how far it moves about a lab sample's time."""
 
     filters: DelayFilters
     gains: Floats
@@ -22,10 +22,10 @@ class Timing:
     def variances(
         self, preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
     ) -> Floats:
-        """Returns the variance (n,) that doubt about its sample time adds to each result.
+        """Returns the variance (n,) that an uncertain sample time adds to each lab result.
 
-        It is that of the modelled quality over the times when the sample may have been drawn. A
-        composite gets 0.
+        That is the variance of the modelled target over the times when the sample may have been
+        drawn. A composite gets 0, and so does every result if sample times are exact.
         """
         found, spots = np.zeros(len(labels)), np.flatnonzero(labels.spans == 0)
         if preprocessor.time_error:

@@ -27,7 +27,8 @@ RECHECKED_RESULTS = 64  # of those that were waiting for their sample
 def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
     """Trains an ensemble: it tunes at each checkpoint, and learns the results in between.
 
-    It carries on from `data.base` where that gives the same model. Raises NotEnoughDataError.
+    Checkpoints are set counts of results. Training carries on from `data.base` where that gives the
+    same model. Raises NotEnoughDataError with under MIN_RESULTS usable results.
     """
     spec, seen = data.spec, Labels.of(data.results)
     reader = HistoryReader(data.history, spec)
@@ -51,7 +52,10 @@ def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
 
 
 def checkpoints(count: int) -> list[int]:
-    """The counts of results, up to this one, at which a sensor is tuned."""
+    """Returns the counts of results at which a sensor is tuned, from MIN_RESULTS to `count`.
+
+    MIN_RESULTS is always included. Each step adds a quarter, but from 3 to MAX_STRIDE results.
+    """
     found = [MIN_RESULTS]
     while (following := found[-1] + min(MAX_STRIDE, max(3, found[-1] // 4))) <= count:
         found.append(following)
@@ -61,11 +65,12 @@ def checkpoints(count: int) -> list[int]:
 def _plan(
     base: EnsembleModel | None, done: int, scored: Bools, retune: bool
 ) -> tuple[EnsembleState | None, list[int]]:
-    """Returns the state to carry on from, or None, and the counts of results to stop at.
+    """Plans a training run, and returns (state to carry on from or None, stops).
 
-    Training tunes at every stop but the last, which is the count of all results. `base` has learned
-    the first `done`. A result that is not `scored` forces a tuning just after it. A cold start
-    skips the checkpoints that are too old to show in the log of errors.
+    The stops are counts of results. Training tunes at every stop but the last, which is the count
+    of all results. `base` has learned the first `done` results. A result that is not `scored`
+    forces a tuning just after it. A cold start skips the checkpoints that are too old to show in
+    the log of errors.
     """
     count, extra = len(scored), np.flatnonzero(~scored) + 1
     stops = sorted({*checkpoints(count), *extra[extra > MIN_RESULTS].tolist()})
@@ -79,13 +84,18 @@ def _plan(
 
 
 def _update(state: EnsembleState, reader: HistoryReader, labels: Labels) -> EnsembleState:
+    """Reads the inputs of these results, and returns the state after it has learned them."""
     return state.updated(state.read(reader, labels)) if len(labels) else state
 
 
 def _reusable_base(
     data: TrainingData, blueprint: Blueprint, seen: Labels, reader: HistoryReader
 ) -> EnsembleModel | None:
-    """The base, if it was trained exactly, with these settings, on a prefix of these results."""
+    """Returns `data.base` if training can carry on from that model, or else None.
+
+    The base must have the same settings, come from training and not from `absorb`, and have seen a
+    prefix of these results. No recent result that it skipped may have gained a sample since.
+    """
     base = data.base
     if not isinstance(base, EnsembleModel) or not base.exact or base.spec != data.spec:
         return None
@@ -99,6 +109,7 @@ def _reusable_base(
 
 
 def _require_enough(usable: int, given: int) -> None:
+    """Raises NotEnoughDataError if under MIN_RESULTS of the `given` results are `usable`."""
     if usable >= MIN_RESULTS:
         return
     message = f"Warming up: {MIN_RESULTS - usable} more lab results are needed "

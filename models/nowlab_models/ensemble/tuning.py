@@ -50,7 +50,11 @@ def tune(
     usable: Labels,
     archive: Archive | None,
 ) -> tuple[Tuning, Library, GainFit, dict[str, Member]]:
-    """Chooses the preprocessing, the library and every member's settings from these results."""
+    """Chooses the preprocessing, the library and every member's settings from these results.
+
+    Returns the settings that stay until the next tuning, the library, the fitted gains, and the
+    fitted members by name.
+    """
     candidates = usable[-CANDIDATES:]
     reader = reader.at(float(usable.known.max()))
     main = tune_main_gp(data, reader, candidates, usable[-RECENT_ROWS:], archive)
@@ -94,7 +98,10 @@ def tune(
 
 
 def recent_steps(library: Library, count: int) -> list[Step]:
-    """The last `count` results as steps to predict, leaving a few rows to train on."""
+    """Returns a `Step` for each of the library's last `count` results, to test predictions on.
+
+    It returns fewer steps if needed to leave a few trusted rows to train on.
+    """
     trusted = np.flatnonzero(library.trusted)
     first = max(len(library) - count, trusted[min(4, len(trusted) - 2)])
     return [
@@ -119,7 +126,8 @@ def _pool(
 ) -> Pool:
     """Draws unlabeled rows from the `stretches`, which are runs of samples among the results.
 
-    If a semi-supervised method would get too few, it also draws from after the last `labeled` time.
+    If a semi-supervised method would get too few rows, more are drawn from after the last `labeled`
+    time.
     """
     pool = draw_pool(preprocessor, dynamics, stretches, labeled)
     if len(pool.times) >= FEWEST_POOL_ROWS or not blueprint.needs_unlabeled:

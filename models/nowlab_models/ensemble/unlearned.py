@@ -26,7 +26,7 @@ from nowlab_models.reasons import Code, Reason
 
 @dataclass(frozen=True)
 class Unlearned:
-    """Pairs each result that a version does not learn from with what it estimated for it."""
+    """The results that a pinned or held version does not learn, with its estimates of them."""
 
     rows: Library
     outputs: Floats  # (n, methods, 2) the value and the members' standard deviation
@@ -44,7 +44,7 @@ class Unlearned:
         """Computes each method's estimate and the GP's std for these rows, without learning them.
 
         A row for which any method fails is dropped. Estimates in `before` are reused for equal
-        inputs.
+        inputs. `held` says that the version is held, and not pinned.
         """
         drawn, ages = rows.times, rows.times - state.last_drawn
         if held:  # it is asked as of its last result, and is as fresh as the newest since
@@ -76,7 +76,7 @@ def _inputs(rows: Library, row: int) -> bytes:
 
 @dataclass(frozen=True)
 class Hold:
-    """What later results have made of a version whose gains are held."""
+    """The later results of a version whose gains are held, and how they moved its bias."""
 
     later: Unlearned
     starts: dict[str, float]  # by method, the bias that it was trained with
@@ -87,7 +87,7 @@ class Hold:
 
 @dataclass(frozen=True)
 class Followed:
-    """The verdicts, errors and bias that come of results which a version does not learn from."""
+    """The verdicts, errors and bias changes from results that a version does not learn."""
 
     library: Library  # the version's own rows and those, with the verdicts on them
     records: list[ErrorRecord]  # for each method
@@ -95,7 +95,10 @@ class Followed:
     unverified: float | None  # how far resets have moved it since the last exact result
 
     def applied(self, spec: SensorSpec, trained: dict[str, Combination]) -> dict[str, Combination]:
-        """Returns each method's combination, with its evidence brought up to date."""
+        """Returns the `trained` combinations, each with its error record and interval updated.
+
+        The update takes in the errors on the later results. Weights and biases stay as trained.
+        """
         return {
             name: replace(one, evidence=weigh_errors(spec, record, one.evidence))
             for (name, one), record in zip(trained.items(), self.records, strict=True)
@@ -112,11 +115,12 @@ class Followed:
 def follow(
     state: EnsembleState, later: Unlearned, start: float | None, resets: Sequence[BiasReset]
 ) -> Followed:
-    """Judges the `later` results, records each method's errors, and moves a held version's bias.
+    """Judges the `later` results, and returns the verdicts, errors and change of bias by method.
 
     `start` is the bias that a held version was trained with. A pinned version has None, and its
     bias does not move. The `resets`, at which a person set the bias, cut the results into periods.
-    Each is judged apart, since samples drawn before a reset show a level that no longer applies.
+    Each period is judged apart, since samples drawn before a reset show a level that no longer
+    applies.
     """
     rows, own = later.rows.with_gains(state.gain_fit.gains), state.library
     estimates, scored = later.outputs[:, :, 0].copy(), np.zeros(len(rows), bool)
@@ -155,6 +159,6 @@ def follow(
 
 
 def _withheld(labels: Labels) -> Ints:
-    """Returns how many results just before each (n,) were still in the lab when it was drawn."""
+    """Returns for each result how many earlier results were still in the lab when it was drawn."""
     known = labels.known.searchsorted(labels.drawn)
     return np.asarray(np.maximum(np.arange(len(labels)) - known, 0))

@@ -22,8 +22,8 @@ def cleaned(points: np.ndarray, labels: Labels, values: Floats, kernel: Matern) 
     """Returns the values (n,) with drift and shifts removed, and wrong or censored ones replaced.
 
     Each sweep predicts every row from its witnesses, which are similar `points` (n, axes) of other
-    times. The running median of the misses is the drift. A row that still misses by WRONG_MISS
-    usual misses is wrong, unless it is confirmed, and gets its witnesses' median.
+    times. The running median of the errors is the drift. A row whose error is still WRONG_MISS
+    times the usual is wrong, unless it is confirmed, and gets its witnesses' median.
     """
     witnesses, weights, stds = kriging(points, kernel)
     # What is odd about a rare operating point is its own, and no change of level.
@@ -47,10 +47,10 @@ def cleaned(points: np.ndarray, labels: Labels, values: Floats, kernel: Matern) 
 
 
 def _usual_misses(sizes: Floats, exact: Bools, witnesses: Ints) -> Floats:
-    """Returns the size of miss (n,) to expect at each row, from the `sizes` of all rows' misses.
+    """Returns the size of error (n,) to expect at each row, from all rows' error `sizes`.
 
-    It is a robust spread over the `exact` (uncensored) rows, or 1.5 times the median size among the
-    row's `witnesses` (its similar rows of other times) if that is larger.
+    That is a robust spread over the `exact` (uncensored) rows, or 1.5 times the median size among
+    the row's `witnesses` (its similar rows of other times) if that is larger.
     """
     # The higher quantile serves where most sizes are 0.
     overall = np.max(np.quantile(sizes[exact | ~exact.any()], [0.68, 0.95]) / [1, 4])
@@ -58,11 +58,11 @@ def _usual_misses(sizes: Floats, exact: Bools, witnesses: Ints) -> Floats:
 
 
 def kriging(points: np.ndarray, kernel: Matern) -> tuple[Ints, Floats, Floats]:
-    """Returns how to predict each row from its witnesses: similar rows of other times.
+    """Returns the kriging weights that predict each row from similar rows of other times.
 
-    That is the witnesses' indices (n, k), their weights, and the prediction's std (n,). Rows are
-    cut into blocks of SPELL_ROWS. A row in an odd block takes the nearest rows of the even blocks,
-    and the reverse, so that rows which share a drift seldom vouch for each other.
+    The tuple has those rows' indices (n, k), their weights (n, k), and the prediction's std (n,).
+    Rows are cut into blocks of SPELL_ROWS. A row in an odd block takes the nearest rows of the even
+    blocks, and the reverse, so that rows which share a drift seldom predict each other.
     """
     odd = np.arange(len(points)) // min(SPELL_ROWS, len(points) // 2) % 2 == 1
     count = min(WITNESSES, int(odd.sum()))

@@ -23,8 +23,8 @@ def tune_metric(
 ) -> tuple[Floats, Matern]:
     """Returns each input's weight in the distance between rows, and a kernel for that distance.
 
-    It fits GPs to many small neighbourhoods of the `inputs` (n, k). The `start` kernel is only a
-    prior: it was tuned on a few hundred rows, which take fine detail for noise.
+    Both are fitted by GPs on many small neighbourhoods of the `inputs` (n, k). The `start` kernel
+    is only a prior: it was tuned on a few hundred rows, which take fine detail for noise.
     """
     points, interval = inputs * start.weights, lab_interval(times)
     centres = np.linspace(0, len(points) - 1, NEIGHBOURHOODS).astype(int)
@@ -42,11 +42,16 @@ def tune_metric(
     evidence = min(len(points) / (PER_STEP * ROWS), 10.0)
 
     def kernel_at(scores: Floats) -> DriftKernel:
+        """Returns the kernel whose log settings lie `scores` prior stds from their start."""
         factors = np.exp(LOG_STD * scores)
         params = KernelParams(*(centre * factors[: len(centre)]).tolist())
         return DriftKernel(start.weights * factors[len(centre) : -1] * factors[-1], params)
 
     def slope(scores: Floats) -> Floats:
+        """Returns the negative log likelihood's gradient by `scores`, on a few neighbourhoods.
+
+        Each call takes the next PER_STEP neighbourhoods.
+        """
         costs = [kernel_at(scores).cost(*batch) for batch in islice(batches, PER_STEP)]
         by_params, by_weights = (
             np.sum([one[1] for one in costs], 0),

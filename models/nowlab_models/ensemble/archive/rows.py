@@ -37,8 +37,9 @@ class ArchiveSettings:
     def space_for(self, profile: Profile, columns: Ints, features: int) -> Space:
         """Returns the archive's projection, restated so that it applies to a model's features.
 
-        The model has so many `features`, of which `columns` are the archive's inputs. They are
-        z-scored by its own `profile`, so the axes and the origin make up for the different scaling.
+        `features` is the model's count of features, and `columns` are those that are the archive's
+        inputs. The model z-scores them by its own `profile`, so the axes and the origin make up for
+        the different scaling.
         """
         own, tags = self.preprocessor.profile, self.inputs.tags
         axes = np.zeros((features, self.space.axes.shape[1]), np.float32)
@@ -61,7 +62,10 @@ class Archive:
     seen: Floats  # (2, tags) the lowest and the highest reading
 
     def nearest(self, point: Floats, count: int) -> Ints:
-        """Returns the indices of about the `count` nearest rows."""
+        """Returns the indices of the `count` rows nearest to `point`, by approximate search.
+
+        The first call builds a k-d tree, which is cached for as long as the points exist.
+        """
         if (tree := _trees.get(key := id(self.points))) is None:
             _trees[key] = tree = index_of(self.points)
             finalize(self.points, _trees.pop, key, None)
@@ -69,5 +73,5 @@ class Archive:
 
 
 def index_of(points: np.ndarray) -> KDTree:
-    """Builds a k-d tree on a copy of the points (n, axes), in the quickest way."""
+    """Returns a k-d tree of a copy of the points (n, axes), with the options that build fastest."""
     return KDTree(points, leafsize=32, balanced_tree=False, copy_data=True)

@@ -46,28 +46,37 @@ class DriftKernel:
 
     @property
     def noise(self) -> float:
+        """Returns the noise variance plus NOISE_FLOOR."""
         return self.params.noise + NOISE_FLOOR
 
     def among(self, features: Floats, times: Floats, extra: Floats | float = 0.0) -> Floats:
-        """Returns the covariance (n, n) of rows (n, features), with the noise and any `extra`."""
+        """Returns the covariance matrix (n, n) of rows (n, features) drawn at these `times`.
+
+        The noise variance and any `extra` variance are added to the diagonal.
+        """
         covariance = self.across(*_products(features * self.weights), ages_among(times))
         covariance.flat[:: len(times) + 1] += self.noise + extra
         return covariance
 
     def across(self, squares: Floats, dots: Floats, ages: Floats) -> Floats:
-        """The covariance (m, n) of pairs of rows, from |a - b|², a.b and |dt|."""
+        """Returns the noise-free covariance (m, n) between two sets of rows.
+
+        For each pair of weighted rows, `squares` has |a - b|², `dots` a.b and `ages` the time
+        apart.
+        """
         return _Terms(self.params, squares, dots, ages).covariance()
 
     def squared_norms(self, features: Floats) -> Floats:
-        """|a|² of rows (n, features)."""
+        """Returns the squared length (n,) of each row (n, features), after weighting."""
         return np.asarray(np.square(features * self.weights).sum(axis=1))
 
     def towards(
         self, features: Floats, norms: Floats, times: Floats, point: Floats, time: float
     ) -> Floats:
-        """The covariance (2, n) between rows and one new point: at its time, and long after.
+        """Returns the covariance (2, n) between one new `point` and each row of `features`.
 
-        `norms` are the rows' `squared_norms`.
+        The first line is at the point's `time`. The second is long after, with no drift or ageing
+        terms. `norms` are the rows' `squared_norms`.
         """
         across = np.empty((2, len(times)))
         _towards(
@@ -77,11 +86,11 @@ class DriftKernel:
 
     @cached_property
     def _squared_weights(self) -> Floats:
-        """Up to the last feature that it uses."""
+        """Returns the squares of the features' weights, without any trailing zeros."""
         return np.trim_zeros(self.weights, "b") ** 2
 
     def variance_at(self, point: Floats) -> float:
-        """The prior variance of a lab result at one point, with the noise."""
+        """Returns the prior variance of a lab result at one point, with the noise."""
         s, weighted = self.params, point * self.weights
         sloped = (s.linear_variance + s.ageing_linear_variance) * float(weighted @ weighted)
         return (
@@ -97,9 +106,10 @@ class DriftKernel:
     def cost(
         self, features: Floats, ages: Floats, z: Floats, extra: Floats | float = 0.0
     ) -> tuple[float, Floats, Floats]:
-        """Negative log marginal likelihood, and its gradients by log params and log weights.
+        """Returns the negative log marginal likelihood of targets `z`, and its two gradients.
 
-        It works in the precision of `features` and `ages`, except to factorise.
+        The gradients are by the log params and by the log weights. The work is in the precision of
+        `features` and `ages`, except to factorise. Raises LinAlgError if that fails.
         """
         x = features * self.weights.astype(features.dtype)
         terms = _Terms(self.params, *_products(x), ages)
@@ -115,12 +125,12 @@ class DriftKernel:
 
 
 def ages_among(times: Floats) -> Floats:
-    """|t_i - t_j| as (n, n)."""
+    """Returns the absolute time difference between each pair of times, as (n, n)."""
     return np.abs(times[:, None] - times)
 
 
 def _products(x: Floats) -> tuple[Floats, Floats]:
-    """Squared distances and dot products, each (n, n), of rows (n, features)."""
+    """Returns the squared distances and the dot products, each (n, n), between the rows of `x`."""
     dots = x @ x.T
     squares = np.diag(dots) - dots
     return squares + squares.T, dots
@@ -141,13 +151,17 @@ class _Terms:
         self._params, self._matrices = tuple(map(float, params)), (r, dots, ages, *decays)
 
     def covariance(self) -> Floats:
-        """Without the noise."""
+        """Returns the kernel's value for each pair of rows, without the noise."""
         covariance = np.empty(self._matrices[0].shape)
         _combine(self._params, *self._matrices, covariance)
         return covariance
 
     def slopes(self, inverse: Floats, alpha: Floats, x: Floats) -> tuple[Floats, Floats]:
-        """The cost's gradients, from the upper triangle of K^-1 and from alpha = K^-1 z."""
+        """Returns the negative log likelihood's gradients by the log params and log weights.
+
+        `inverse` holds the upper triangle of K^-1, `alpha` is K^-1 z, and `x` has the weighted
+        rows.
+        """
         by_params = np.zeros(len(self._params))
         by_dots, by_norms = np.zeros(inverse.shape, x.dtype), np.zeros(len(x), x.dtype)
         _chain_rule(self._params, *self._matrices, inverse, alpha, by_params, by_dots, by_norms)
@@ -202,11 +216,11 @@ def _chain_rule(
     by_dots: Floats,
     by_norms: Floats,
 ) -> None:
-    """Adds up the gradient of the negative log likelihood, over each pair of rows once.
+    """Accumulates the negative log likelihood's gradient into the three `by_` arrays.
 
-    The gradient by an entry of K is (K^-1 - alpha alpha') / 2. `by_params` receives the gradient by
-    the log params. From `by_dots` and `by_norms`, that by the log weights is the sum over rows of x
-    (by_dots x + by_norms x).
+    Each pair of rows is visited once. The gradient by an entry of K is (K^-1 - alpha alpha') / 2.
+    `by_params` receives the gradient by the log params. The gradient by the log weights is the sum
+    over rows of x (by_dots x + by_norms x).
     """
     matern, linear, drift, noise, aged_matern, aged_linear, aged_offset = params[:7]
     for i in range(len(alpha)):

@@ -22,7 +22,10 @@ from nowlab_models.preprocessing.dynamics import Dynamics
 
 @dataclass(frozen=True)
 class DriftGp(Member):
-    """The prediction is k*' alpha, with alpha = K^-1 z for the warped targets z."""
+    """A Gaussian process member whose kernel also follows the plant's drift in time.
+
+    The prediction is k*' alpha, with alpha = K^-1 z for the warped targets z.
+    """
 
     drifts: ClassVar[bool] = True
     kernel: DriftKernel
@@ -42,6 +45,7 @@ class DriftGp(Member):
         return self.predict_and_timeless(query)[0]
 
     def predict_and_timeless(self, query: Query) -> tuple[float, float]:
+        """Returns the prediction at the query's time, and the prediction without any drift."""
         now, timeless = self.warp.undo(self._towards(query) @ self.alpha).tolist()
         return now, timeless
 
@@ -53,7 +57,7 @@ class DriftGp(Member):
         return self.warp.undo(self.kernel.across(squares, dots, ages) @ self.alpha)
 
     def std(self, query: Query) -> float:
-        """The standard deviation of a lab result drawn now."""
+        """Returns the predictive standard deviation of a lab result at the query, with noise."""
         known = _whitened_square(self.whitener, self._towards(query)[0].take(self.rows))
         variance = self.kernel.variance_at(query.features) - known
         return sqrt(max(variance, self.kernel.noise)) * self.warp.scale
@@ -78,26 +82,36 @@ class DriftGp(Member):
         return np.array([predictions(group) - unchanged for group in groups])
 
     def fitted(self, library: Library) -> "DriftGp":
+        """Returns a copy with the same kernel, conditioned on the library's trusted rows."""
         return self.joint_prior(library).fitted(library)
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        """Predicts each step's library row, from only the rows known when it was drawn."""
         return self.joint_prior(library).predict_steps(library, steps)
 
     def follow(self, library: Library, steps: Sequence[Step]) -> tuple["DriftGp", Floats]:
+        """Returns the GP refitted on `library`, and its predictions for the `steps`.
+
+        Each prediction uses only the results that were known when that step's sample was drawn.
+        """
         joint_prior = self.joint_prior(library)
         return joint_prior.fitted(library), joint_prior.predict_steps(library, steps)
 
     def joint_prior(self, library: Library) -> "JointPrior":
-        """The covariance of the library's rows, computed once for several uses."""
+        """Returns the GP's prior covariance over all the library's rows, for several uses.
+
+        The diagonal includes the variance from uncertain sample times.
+        """
         extra = library.timing * self.warp.slopes(library.targets) ** 2
         return JointPrior(self, self.kernel.among(library.features, library.times, extra))
 
     @cached_property
     def _norms(self) -> Floats:
+        """Returns the squared length of each training row's weighted features."""
         return self.kernel.squared_norms(self.features)
 
     def _towards(self, query: Query) -> Floats:
-        """Returns the query's covariance (2, n) with the rows: at its time, and long after."""
+        """Returns the query's covariance (2, n) with the training rows: with and without drift."""
         return self.kernel.towards(
             self.features, self._norms, self.times, query.features, query.time
         )
@@ -111,7 +125,7 @@ class JointPrior:
     covariance: Floats
 
     def fitted(self, library: Library) -> DriftGp:
-        """The GP conditioned on the trusted rows."""
+        """Returns a copy of the GP, conditioned on the library's trusted rows."""
         gp, rows = self.gp, np.flatnonzero(library.trusted)
         factor, alpha, whitener = self._factor(rows), np.zeros(len(library)), gp.whitener
         z = gp.warp.apply(library.targets[rows])
@@ -125,6 +139,7 @@ class JointPrior:
         )
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        """Predicts each step's library row, from only the rows known when it was drawn."""
         return self.posterior(library, steps[0].row - MAX_WITHHELD).predict_steps(library, steps)[0]
 
     def posterior(self, library: Library, first: int) -> "RecentPosterior":
@@ -137,7 +152,7 @@ class JointPrior:
         return RecentPosterior(self.gp.warp, first, means, left)
 
     def left_out(self, library: Library) -> tuple[Floats, Floats]:
-        """Each row's mean and standard deviation, given all the other trusted rows."""
+        """Returns each row's leave-one-out mean and std, given all the other trusted rows."""
         warp, rows = self.gp.warp, np.flatnonzero(library.trusted)
         z, across = warp.apply(library.targets[rows]), self.covariance[:, rows]
         inverse = np.asarray(np.linalg.inv(across[rows]), float)
@@ -148,6 +163,7 @@ class JointPrior:
         return warp.undo(means), np.sqrt(np.maximum(variances, self.gp.kernel.noise)) * warp.scale
 
     def _factor(self, rows: Ints) -> Floats:
+        """Returns the lower Cholesky factor of the covariance among these rows."""
         return cholesky_factor(self.covariance.take(rows, axis=0).take(rows, axis=1))
 
 
@@ -181,7 +197,10 @@ class RecentPosterior:
 
 
 def tune_gp(prior: KernelPrior, library: Library, dynamics: Dynamics) -> DriftGp:
-    """A GP with its kernel and warp tuned on the trusted rows. It is not fitted yet."""
+    """Returns a GP whose kernel and target transform are tuned on the library's trusted rows.
+
+    The GP cannot predict until `fitted` is called.
+    """
     rows = library[library.trusted]
     warp = Warp.logarithmic(rows.targets) if prior.logarithmic else Warp.plain(rows.targets)
     z, extra = warp.apply(rows.targets), rows.timing * warp.slopes(rows.targets) ** 2
@@ -195,7 +214,7 @@ def tune_gp(prior: KernelPrior, library: Library, dynamics: Dynamics) -> DriftGp
 
 @vectorised
 def _whitened_square(packed: np.ndarray, across: Floats) -> float:
-    """|W k|² for a lower triangle W that is packed by rows."""
+    """Returns |W k|² for the vector k = `across`, and a lower triangle W `packed` by rows."""
     total, start = 0.0, 0
     for i in range(len(across)):
         row, whitened = packed[start : start + i + 1], 0.0

@@ -51,11 +51,11 @@ def tune_kernel(
     z: Floats,
     extra: Floats | float = 0.0,
 ) -> DriftKernel:
-    """Returns the kernel at its posterior mean, for features (n, features) and warped targets `z`.
+    """Tunes a drift kernel to features (n, features) and warped targets `z`, and returns it.
 
-    `extra` is each result's noise variance beside the lab's. Features that the `prior` does not use
-    get weight 0. The search is over `scores`: each log setting's distance from its prior mean, in
-    prior standard deviations.
+    Its settings are their variational posterior mean. `extra` is each result's noise variance
+    beside the lab's. Features that the `prior` does not use get weight 0. The search is over
+    `scores`: each log setting's distance from its prior mean, in prior standard deviations.
     """
     blocks, response_block = dynamics.column_blocks, len(dynamics.bank)
     used = np.where(blocks == response_block, prior.delayed, (blocks == 0) | prior.lagged)
@@ -65,12 +65,17 @@ def tune_kernel(
     x, ages = features[:, used].astype(np.float32), ages_among(times).astype(np.float32)
 
     def kernel_at(scores: Floats) -> DriftKernel:
+        """Returns the kernel whose log settings lie `scores` prior stds from their means."""
         params = centre * np.exp(PARAM_LOG_STDS * scores[: len(centre)])
         return DriftKernel(
             np.exp(offsets + design @ scores[len(centre) :]), KernelParams(*params.tolist())
         )
 
     def slope(scores: Floats) -> Floats:
+        """Returns the gradient of the negative log likelihood by `scores`.
+
+        If the covariance cannot be factorised, the gradient leads back to the prior instead.
+        """
         try:
             _, by_params, by_weights = kernel_at(scores).cost(x, ages, z, extra)  # type: ignore[arg-type]
         except np.linalg.LinAlgError:
@@ -84,9 +89,10 @@ def tune_kernel(
 
 
 def posterior_mean(slope: Callable[[Floats], Floats], count: int) -> Floats:
-    """Mean-field variational inference by Adam, for `count` standard normal unknowns.
+    """Returns the approximate posterior mean of `count` unknowns with standard normal priors.
 
-    `slope` gives the gradient of the negative log likelihood.
+    It runs mean-field variational inference by Adam. `slope` gives the gradient of the negative log
+    likelihood.
     """
     random = np.random.default_rng(0)
     mean, log_spread, draw = np.zeros(count), np.full(count, -1.0), np.zeros(count)
@@ -105,7 +111,7 @@ def posterior_mean(slope: Callable[[Floats], Floats], count: int) -> Floats:
 
 
 def _params_prior(prior: KernelPrior, interval: float) -> Floats:
-    """The prior medians of the kernel's params, for results `interval` seconds apart."""
+    """Returns the prior medians of the kernel's params, for results `interval` seconds apart."""
     params = KernelParams(
         matern_variance=prior.matern_variance,
         linear_variance=prior.linear_variance,
@@ -143,7 +149,10 @@ def _weight_prior(
 
 
 def _smooth_curves(count: int) -> Floats:
-    """The main shapes of a smooth random function of the lag."""
+    """Returns smooth basis curves over `count` lags, as (count, LAG_SHAPES).
+
+    They are the leading eigenvectors of a Gaussian kernel, scaled by their standard deviations.
+    """
     places = np.arange(count) / (count / 4)
     values, vectors = np.linalg.eigh(np.exp(-((places[:, None] - places) ** 2) / 2))
     return np.asarray((vectors * np.sign(vectors[0]) * np.sqrt(np.abs(values)))[:, -LAG_SHAPES:])
