@@ -25,13 +25,15 @@ class LabAlone:
 
     @classmethod
     def of(cls, drawn: Floats | Ints, usable: Floats | Ints, values: Floats) -> "LabAlone":
+        """Returns these results sorted by the time at which each became usable."""
         order = np.argsort(usable, kind="stable")
         return cls(drawn[order], usable[order], values[order])
 
     def estimates(self, times: Floats | Ints) -> dict[str, Floats]:
-        """Returns the last value, the mean and the filter's forecast at these times, by name.
+        """Returns three baseline estimates at these times, by name, from lab results alone.
 
-        Each uses only the results that had arrived by then, and is NaN before the first.
+        They are the last value, the mean and a Kalman filter's forecast. Each uses only the results
+        that had arrived by then, and is NaN before the first result.
         """
         means = np.cumsum(self.values) / np.arange(1, len(self.values) + 1)
         newest = self._newest()
@@ -42,7 +44,10 @@ class LabAlone:
         }
 
     def filtered(self, times: Floats | Ints) -> Floats:
-        """Returns a Kalman filter's forecasts, with the setting that was likeliest at each time."""
+        """Returns a Kalman filter's forecast at each time, from the results usable by then.
+
+        Spikes are ignored, and each forecast uses the filter setting that was likeliest so far.
+        """
         newest = self._newest()
         if len(np.unique(newest.drawn)) < 2:
             return newest._at(times, newest.values)
@@ -51,20 +56,23 @@ class LabAlone:
         return mean + drift * np.exp((drawn - times) / time)
 
     def _newest(self) -> "LabAlone":
-        """Returns a copy without the results that arrived after one which was drawn later."""
+        """Returns a copy without the results that arrived after a more recently drawn result."""
         kept = self.drawn >= np.maximum.accumulate(self.drawn)
         return LabAlone(self.drawn[kept], self.usable[kept], self.values[kept])
 
     def _at(self, times: Floats | Ints, after_each: Floats | Ints) -> Floats:
-        """Returns the entry of `after_each` for the last result usable at each time, or NaN."""
+        """Returns for each time the entry of `after_each` at the last result usable by then.
+
+        `after_each` has one entry for each result. A time before the first result gets NaN.
+        """
         return np.asarray(np.r_[np.nan, after_each][self.usable.searchsorted(times, "right")])
 
 
 def _without_spikes(values: Floats) -> Floats:
-    """Returns the values with each far jump ignored, until the next result bears it out.
+    """Returns the values with each spike replaced by the median of it and the two before.
 
-    A value is replaced by the median of itself and the two before it, if it lies over SPIKE_JUMPS
-    usual jumps from that median.
+    A spike lies over SPIKE_JUMPS usual jumps from that median. So a real step shows only from its
+    second result on.
     """
     padded = np.r_[values[0], values[0], values]
     medians = np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0)
@@ -76,11 +84,11 @@ def _without_spikes(values: Floats) -> Floats:
 
 
 def _forecasts(drawn: Floats | Ints, values: Floats) -> tuple[Floats, Floats, Floats]:
-    """Returns the mean, the drift and the drift's time constant after each result, all (n,).
+    """Kalman-filters the results, and returns (mean, drift, drift's time constant) after each.
 
-    The model is y = mean + drift + noise, where the drift is a first-order process. A Kalman filter
-    runs for every setting in RATIOS and TIMES, and each result uses the likeliest so far. Filtering
-    a column of ones beside y gives the mean by generalised least squares.
+    All three are (n,). The model is y = mean + drift + noise, where the drift is a first-order
+    process. A filter runs for every setting in RATIOS and TIMES, and each result uses the likeliest
+    so far. Filtering a column of ones beside y gives the mean by generalised least squares.
     """
     intervals = np.diff(drawn, prepend=drawn[0])
     times = TIMES * median(intervals[intervals > 0].astype(float))

@@ -30,10 +30,11 @@ class Margin:
 
 
 def find_margin(errors: Floats, rivals: Mapping[str, Floats]) -> Margin:
-    """Returns the share of error that the sensor saves over the best rival, and how sure it is.
+    """Returns the share of RMSE that the sensor saves over the best lab-only baseline.
 
-    `errors` (n,) are the sensor's, in time order. `rivals` has those of each estimate from the lab
-    alone, by name. If leaving out a few results would change the verdict, it is `unclear`.
+    The margin comes with an interval and a verdict, which is `unclear` if leaving out a few results
+    would change it. `errors` (n,) are the sensor's, in time order. `rivals` has each baseline's
+    errors, by name.
     """
     squares = np.square([errors, *rivals.values()])
     found = _compare(squares, list(rivals))
@@ -49,10 +50,11 @@ def find_margin(errors: Floats, rivals: Mapping[str, Floats]) -> Margin:
 
 
 def _compare(squares: Floats, names: list[str]) -> Margin:
-    """Returns the margin from squared errors (1 + rivals, n), the sensor's first.
+    """Returns the share of RMSE that the sensor saves over its best rival, with a verdict.
 
-    Errors that lie close in time are alike, so the interval is from a jackknife that leaves out
-    whole stretches of time, on the logarithm of the ratio.
+    `squares` (1 + rivals, n) are squared errors, the sensor's first, and `names` are the rivals'.
+    Errors that lie close in time are alike, so the 90% interval is from a jackknife that leaves out
+    whole stretches of time, on the logarithm of the RMSE ratio.
     """
     totals, count = squares.sum(axis=1), squares.shape[1]
     best = 1 + int(totals[1:].argmin())
@@ -72,10 +74,11 @@ def _compare(squares: Floats, names: list[str]) -> Margin:
 
 
 def _doubtful(squares: Floats) -> list[Bools]:
-    """Returns masks (n,) of the results to try leaving out, from squared errors (1 + rivals, n).
+    """Returns masks (n,) of the results that might alone decide how the sensor compares.
 
-    The first marks the one result that moves the margin most. A second marks those that the sensor
-    and all rivals missed by far, if there are any.
+    The first mask marks the one result that moves the margin most. A second marks the results that
+    the sensor and all rivals missed by far, if there are any. `squares` (1 + rivals, n) are squared
+    errors, the sensor's first.
     """
     others = squares.sum(axis=1, keepdims=True) - squares
     ratios = _log_ratio(others[0], others[1:].min(axis=0))
