@@ -38,13 +38,14 @@ class Estimate:
 
     @property
     def status(self) -> Status:
+        """Returns the worst severity among the reasons, or "good" if there are none."""
         return status_of(self.reasons)
 
     @property
     def before_limits(self) -> float:
         """Returns the value before the target's limits clipped it, or NaN if there is no value.
 
-        A clipped value is known by lying on an end of its own interval.
+        The value counts as clipped if it lies on an end of the interval.
         """
         if self.value in (self.lower, self.upper) and self.bias is not None:
             return (self.unbiased or 0.0) + self.bias
@@ -52,9 +53,9 @@ class Estimate:
 
     @property
     def half_width(self) -> float:
-        """Returns the longer side of the interval, or 0 if there is no value.
+        """Returns the larger distance from the value to an interval end, or 0 with no value.
 
-        The sides may differ, since a limit of the target can cut one short.
+        The two distances may differ, since a limit of the target can cut the interval short.
         """
         if self.value is None or self.lower is None or self.upper is None:
             return 0.0

@@ -138,14 +138,17 @@ class Declaration:
 
     @property
     def is_bounded(self) -> bool:
+        """Says whether a lower or an upper bound is declared for the gain."""
         return self.gain != (-inf, inf)
 
     @property
     def has_dynamics(self) -> bool:
+        """Says whether a dead time or a lag is declared."""
         return self.dead_time is not None or self.lag is not None
 
     @property
     def settling_time(self) -> float:
+        """Returns the seconds in which 98% of a step acts. An undeclared delay counts as 0."""
         return settling_time(self.dead_time or 0.0, self.lag or 0.0)
 
 
@@ -161,7 +164,7 @@ class EstimatedInput(Declaration):
 
 
 def settling_time(dead_time: float, lag: float) -> float:
-    """Returns the time after which 98% of a step has come through."""
+    """Returns the time in which a step has 98% of its effect: the dead time plus four lags."""
     return dead_time + 4 * lag
 
 
@@ -216,16 +219,16 @@ class SensorSpec:
 
     @property
     def flow_column(self) -> int | None:
-        """Returns the index of the throughput, if there is one."""
+        """Returns the index of the input that is named as the throughput, or None."""
         name = self.sample_point.throughput
         return None if name is None else self.column(name)
 
     @property
     def measured(self) -> list[str]:
-        """Returns the names of the tags that the plant sends, which are the columns of its `Rows`.
+        """Returns the names of the tags that the plant sends, in the column order of `Rows`.
 
-        They are the inputs that are not calculated, with a spectrum as its channels, and then the
-        tags that formulas read.
+        The inputs that are not calculated come first, with a spectrum as its channels. The other
+        tags that formulas read follow.
         """
         names = [
             name
@@ -238,12 +241,15 @@ class SensorSpec:
 
     @property
     def spectra(self) -> dict[str, tuple[str, ...]]:
-        """Returns the channels of each spectrum, by its name."""
+        """Returns the channel names of each input that is a spectrum, by the input's name."""
         return {tag.name: tag.channels for tag in self.inputs if isinstance(tag, SpectrumTag)}
 
     @property
     def steppable(self) -> list[str]:
-        """Returns what a what-if may step: the numeric inputs, and the tags that formulas read."""
+        """Returns the names of the tags that a what-if may change.
+
+        These are the inputs and the tags that their formulas read, without categories and spectra.
+        """
         formulas = [tag.formula for tag in self.inputs if isinstance(tag, CalculatedTag)]
         names = dict.fromkeys([*(tag.name for tag in self.inputs), *operands(("", *formulas))])
         others = {tag.name for tag in self.inputs if isinstance(tag, CategoryTag | SpectrumTag)}
@@ -251,7 +257,10 @@ class SensorSpec:
 
     @property
     def declarations(self) -> list[Declaration]:
-        """Returns a declaration for each input. A spectrum's scores act at once, with no delay."""
+        """Returns each input's declared gain bounds and delays, or a default if it has none.
+
+        The default declares nothing, except that a spectrum's score acts with no delay.
+        """
         usual, prompt = Declaration(), Declaration(dead_time=0.0, lag=0.0)
         return [
             self.declared.get(index, prompt if isinstance(tag, ScoreTag) else usual)
@@ -260,10 +269,10 @@ class SensorSpec:
 
     @property
     def estimated(self) -> list[int]:
-        """Lists the indices of the inputs that are estimates themselves."""
+        """Returns the indices of the inputs that are other sensors' estimates."""
         return [tag for tag, one in self.declared.items() if isinstance(one, EstimatedInput)]
 
     @property
     def declared_reach(self) -> float:
-        """Returns how many seconds of the past the declared dead times and lags need."""
+        """Returns the longest settling time, in seconds, of the declared dead times and lags."""
         return max((one.settling_time for one in self.declared.values()), default=0.0)

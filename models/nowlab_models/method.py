@@ -48,6 +48,10 @@ class Method:
     train: Callable[[TrainingData], Model] | None = None
 
     def __post_init__(self) -> None:
+        """Raises ValueError unless exactly one of `members` and `train` is given.
+
+        A method that has members and does not stack them also needs a member of its own name.
+        """
         if bool(self.members) == (self.train is not None):
             raise ValueError(f"The method {self.name!r} needs either members or train.")
         if self.members and not self.stacks and self.name not in (m.name for m in self.members):

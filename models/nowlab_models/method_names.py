@@ -8,6 +8,7 @@ FOLDERS = sorted(found.name for found in pkgutil.iter_modules(methods.__path__))
 
 
 def _letters(spelling: str) -> str:
+    """Returns the text in lower case, with only its letters and digits."""
     return "".join(filter(str.isalnum, spelling.casefold()))
 
 
@@ -15,5 +16,8 @@ _NAMES = {_letters(folder): folder.replace("_", "-") for folder in FOLDERS}
 
 
 def canonical_name(spelling: str) -> str:
-    """Gives `lwpls` for `LW-PLS`, and so for each built-in method. Other text stays as it is."""
+    """Returns a built-in method's standard name from any spelling: `lwpls` for `LW-PLS`.
+
+    Case and punctuation are ignored. Text that names no built-in method is returned unchanged.
+    """
     return _NAMES.get(_letters(spelling), spelling)

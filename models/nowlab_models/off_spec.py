@@ -12,9 +12,10 @@ DEGREES_OF_FREEDOM = 4.0
 
 
 def off_spec(estimate: Estimate, spec: SensorSpec) -> float | None:
-    """Returns the probability of being off spec, or None if there is no value or no spec.
+    """Returns the probability that a lab result drawn now would lie outside the spec limits.
 
-    The error has the t distribution that gives the estimate's interval its coverage.
+    It returns None if the estimate has no value or no spec limits. The error is taken to have the t
+    distribution that gives the estimate's interval its coverage.
     """
     if estimate.value is None or estimate.spec_limits is None:
         return None

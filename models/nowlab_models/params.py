@@ -25,9 +25,10 @@ class NoParams:
 def parse_params(
     method: str, schema: type, params: object, also_allowed: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Returns the params as values of the schema's fields, or raises a ValueError with the bad key.
+    """Validates a user's `params` against the dataclass `schema`, and returns them by field.
 
-    `also_allowed` are further names for the message to list, which the caller has dealt with.
+    Raises a ValueError that names an unknown or invalid key. That message also lists the names in
+    `also_allowed`, which the caller has dealt with.
     """
     if not isinstance(params, Mapping):
         raise ValueError(f"{method!r} must be an object with settings of that method")
@@ -54,4 +55,5 @@ def params_for(schema: type, params: Mapping[str, Any]) -> dict[str, Any]:
 
 @cache
 def _adapter(schema: type) -> TypeAdapter[Any]:
+    """Returns pydantic's validator for a settings dataclass, built once for each class."""
     return TypeAdapter(schema)

@@ -29,6 +29,7 @@ class Code(StrEnum):
     severity: Status
 
     def __new__(cls, code: str, severity: Status) -> Self:
+        """Makes an enum member whose value is the text `code`, with a usual `severity`."""
         member = str.__new__(cls, code)
         member._value_, member.severity = code, severity
         return member

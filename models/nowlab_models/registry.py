@@ -43,14 +43,15 @@ DEFAULT_TRANSFER = next(method for method in METHODS.values() if method.needs.so
 
 
 def served_methods(method: Method) -> list[Method]:
-    """Returns the methods that a model of this one can answer for, itself first.
+    """Returns the methods that a model trained as `method` can answer for, `method` first.
 
-    Every ensemble also serves the just-in-time methods. One that stacks also serves each method
-    with a weight in the stack, or marked `beside_stack`. A method with no members serves only
-    itself.
+    Every ensemble also serves the just-in-time methods. A stacking method also serves each method
+    that has a weight in the stack, or is marked `beside_stack`. A method with no members serves
+    only itself.
     """
 
     def rides_along(other: Method) -> bool:
+        """Says whether a model trained as `method` also answers for the `other` method."""
         stacked = method.stacks and any(member.prior_weight for member in other.members)
         by_name = other.kind == "just-in-time" or (method.stacks and other.beside_stack)
         return bool(other.members) and (stacked or by_name)
@@ -61,10 +62,10 @@ def served_methods(method: Method) -> list[Method]:
 
 
 def split_params(method: Method, params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Returns the checked params of each served method, by the method's name.
+    """Validates `params`, and returns them by method, for each method that `method` serves.
 
-    In `params`, the method's own lie at the top, and another's are nested under that one's name.
-    Raises a ValueError that names the bad key.
+    In `params`, the settings of `method` lie at the top level, and those of any other method are
+    nested under its name. Raises a ValueError that names the bad key.
     """
     others = served_methods(method)[1:]
     nested = [other.name for other in others]
@@ -78,7 +79,7 @@ def split_params(method: Method, params: Mapping[str, Any]) -> dict[str, dict[st
 def blueprint(spec: SensorSpec, alone: bool = False) -> Blueprint:
     """Returns the members and params of the ensemble that a sensor's settings ask for.
 
-    With `alone`, it answers for no method but the sensor's own.
+    With `alone`, the ensemble answers for no method but the sensor's own.
     """
     method = METHODS[spec.method]
     params, served = split_params(method, spec.params), served_methods(method)
@@ -93,7 +94,10 @@ def blueprint(spec: SensorSpec, alone: bool = False) -> Blueprint:
 
 
 def train(data: TrainingData) -> Model:
-    """Trains the method that `data.spec` names. Raises NotEnoughDataError."""
+    """Trains and returns a model of the method that `data.spec` names.
+
+    The model is a regressor or a classifier. Raises NotEnoughDataError if the data are too few.
+    """
     if not METHODS[data.spec.method].classifies:
         return train_regressor(data)
     if data.spec.spectra:
@@ -113,6 +117,7 @@ def train_regressor(data: TrainingData) -> Regressor:
         return train_behind_tank(data, train_regressor)
 
     def on_rows(rows: TrainingData) -> Regressor:
+        """Trains the method with no wrapper, and raises TypeError if it is no regressor."""
         model = _train_on_rows(rows)
         if not isinstance(model, Regressor):
             raise TypeError(f"{rows.spec.method} did not train a Regressor.")
@@ -122,7 +127,10 @@ def train_regressor(data: TrainingData) -> Regressor:
 
 
 def _train_on_rows(data: TrainingData) -> Model:
-    """Trains the method on plain rows: by its own `train`, or else as an ensemble."""
+    """Trains the method with no wrapper: by the method's own `train`, or as an ensemble.
+
+    Raises NotEnoughDataError if gains or delays are declared and the method cannot keep to them.
+    """
     method = METHODS[data.spec.method]
     if data.spec.declared and not (method.members or method.classifies):
         raise NotEnoughDataError(
