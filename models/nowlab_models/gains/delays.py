@@ -51,12 +51,12 @@ def find_delays(
 ) -> list[Delay]:
     """Returns the dead time and lag of each input, from z-scores (n, lags, inputs) and targets.
 
-    It finds the one delay that suits all inputs best, lets each take its own on evidence, and then
-    gives correlated inputs the same. What is declared stays, and without `search` the rest is 0.
+    It finds the one delay that suits all inputs best, lets each input take its own where the fit is
+    clearly better, and then gives correlated inputs the same delay. Declared dead times and lags
+    are kept, and without `search` all others are 0.
 
     `controlled` says that the history is under feedback, and `averaged` that the results are
-    composites. Each of `categories` lists the indicators that change together, and so have one
-    delay.
+    composites. Each of `categories` lists indicators that change together, and so share a delay.
     """
     delays = [_as_declared((0.0, 0.0), one) for one in declared]
     if not search:
@@ -71,7 +71,7 @@ def find_delays(
         coarse, every = _favouring_short(grid, coarse), _favouring_short(grid, every)
 
     def regression() -> _Regression:
-        """Returns the regression for the disturbance that is likeliest with the present delays."""
+        """Returns the regression, whitened for the likeliest disturbance at the current delays."""
         rows = Observations(times, filtered(grid, delays, lagged_inputs), y)
         return _Regression.of(rows, lagged_inputs, prior, disturbances)
 
@@ -121,10 +121,11 @@ def timing_variance(
     disturbances: Floats,
     spot_inputs: Floats,
 ) -> float:
-    """Returns the variance that doubt about delays adds to an estimate, after a fit on composites.
+    """Returns the variance that uncertain delays add to an estimate, after a fit on composites.
 
-    Each input's other shapes are weighed by their posterior, on z-scores (m, lags, inputs) of
-    single samples. `rows` and their `lagged_inputs` are the composites, in time order.
+    For each input, the change that every other candidate delay would make at `spot_inputs`, the
+    z-scores (m, lags, inputs) of single samples, is weighted by that delay's posterior. `rows` and
+    their `lagged_inputs` are the composites, in time order.
     """
     fit = _Regression.of(rows, lagged_inputs, prior, disturbances)
     gains, x = fit_posterior(rows, prior, disturbances).gains, fit.design(grid, delays)
@@ -144,7 +145,10 @@ def filtered(grid: LagGrid, delays: Sequence[Delay], lagged_inputs: Floats) -> F
 
 @dataclass(frozen=True)
 class _Regression:
-    """Least squares on whitened and centred rows, with the prior as further rows."""
+    """A least-squares fit of lab results on delayed inputs, for comparing candidate delays.
+
+    The rows are whitened and centred, and the gains' prior enters as further rows.
+    """
 
     lagged_inputs: Floats  # (n, lags, inputs)
     y: Floats
@@ -155,7 +159,7 @@ class _Regression:
     def of(
         cls, rows: Observations, lagged_inputs: Floats, prior: GainPrior, disturbances: Floats
     ) -> "_Regression":
-        """Whitens the rows for the likeliest disturbance, and centres them."""
+        """Builds the regression, with rows whitened for the likeliest disturbance and centred."""
         posterior, count = fit_posterior(rows, prior, disturbances), len(rows.y)
         columns = np.column_stack([np.ones(count), rows.y, lagged_inputs.reshape(count, -1)])
         [whitened] = whiten(rows.times, columns, posterior.likeliest(1))[0]
@@ -168,7 +172,10 @@ class _Regression:
     def common_evidence(
         self, grid: LagGrid, shapes: Shapes, declared: Sequence[Declaration]
     ) -> Floats:
-        """Returns the log posterior (shapes,) of all inputs sharing each shape."""
+        """Returns each candidate delay's log posterior (shapes,) if all inputs had that delay.
+
+        An input's declared dead time or lag overrides the candidate's.
+        """
         x = (shapes.filters @ self.lagged_inputs).swapaxes(0, 1)
         for tag, one in enumerate(declared):
             if one.has_dynamics:
@@ -189,10 +196,10 @@ class _Regression:
         declared: Sequence[Declaration],
         groups: Sequence[list[int]],
     ) -> list[Delay]:
-        """Returns the delays after one sweep, in which each group of inputs may take a new one.
+        """Returns the delays after one pass in which each group of inputs may get a new delay.
 
-        A group does so if `every` candidate shape, weighed by its prior, together beats its present
-        delay by OWN_LOG_ODDS.
+        A group gets one if the candidates in `every`, averaged over their prior, fit better than
+        the group's current delay by more than OWN_LOG_ODDS.
         """
         delays, x = list(delays), self.design(grid, delays)
         for group in groups:
@@ -207,11 +214,11 @@ class _Regression:
     def shared_delays(
         self, grid: LagGrid, delays: list[Delay], declared: Sequence[Declaration], links: Floats
     ) -> list[Delay]:
-        """Returns the delays, with each input given that of a stronger one that it correlates with.
+        """Returns the delays, with each input given the delay of a stronger, correlated input.
 
-        With different delays the two would look independent, and so would their gains. An input
-        keeps its own if sharing fits clearly worse, unless the two are near copies. `links`
-        (inputs, inputs) are the correlations.
+        With different delays the two inputs would look independent, and so would their gains. An
+        input keeps its own delay if sharing fits clearly worse, unless the two are near copies.
+        `links` (inputs, inputs) are the correlations.
         """
         delays, x, off = list(delays), self.design(grid, delays), np.zeros((1, len(grid.lags)))
         losses = [self.evidence_for(x, [tag], off)[0] for tag in range(len(delays))]
@@ -228,7 +235,7 @@ class _Regression:
         return delays
 
     def log_odds(self, grid: LagGrid, ones: list[Delay], others: list[Delay]) -> float:
-        """Returns how much better the inputs fit with one set of delays than with another."""
+        """Returns the log likelihood of the fit with delays `ones`, minus that with `others`."""
         y = np.r_[self.y, self.prior_y]
         designs = (self.design(grid, delays) for delays in (ones, others))
         explained = np.array([y @ x @ np.linalg.lstsq(x, y)[0] for x in designs])
@@ -239,9 +246,9 @@ class _Regression:
         return np.vstack([filtered(grid, delays, self.lagged_inputs), self.prior_x])
 
     def evidence_for(self, x: Floats, tags: list[int], filters: np.ndarray) -> Floats:
-        """Returns the log odds of each delay filter for `tags`, against the one they have now.
+        """Returns the log odds of each candidate filter for `tags`, against their current delay.
 
-        `x` is the present design matrix. The other inputs keep their delays, and all gains are
+        `x` is the current design matrix. The other inputs keep their delays, and all gains are
         refitted.
         """
         y, options = np.r_[self.y, self.prior_y], np.tile(x[:, tags], (len(filters) + 1, 1, 1))
@@ -256,13 +263,13 @@ class _Regression:
         return np.asarray(evidence[:-1] - evidence[-1])
 
     def _evidence(self, total: float, explained: Floats) -> Floats:
-        """Returns the log likelihood of fits that explain so much of the total sum of squares."""
+        """Returns each fit's log likelihood, from its `explained` and `total` sums of squares."""
         spare = max(len(self.y) - len(self.prior_y), len(self.y) / 4)
         return np.asarray(-spare / 2 * np.log(np.maximum(total - explained, 1e-9 * total + 1e-300)))
 
 
 def _links(scores: Floats) -> Floats:
-    """Returns the larger of the correlation and the partial correlation of each pair of inputs."""
+    """Returns each pair of inputs' absolute correlation or partial correlation, if larger."""
     correlation = correlations(scores)
     precision = np.linalg.inv(correlation + 1e-3 * np.eye(len(correlation)))
     partial = precision / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
@@ -270,26 +277,27 @@ def _links(scores: Floats) -> Floats:
 
 
 def _central(shapes: Shapes, log_posterior: Floats) -> Delay:
-    """Returns the shape whose step response is nearest to the posterior's mean step response."""
+    """Returns the candidate delay whose step response is nearest to the posterior mean response."""
     responses = shapes.filters.cumsum(axis=1)
     distances = np.square(responses - softmax(log_posterior) @ responses).sum(axis=1)
     return shapes.pairs[int(distances.argmin())]
 
 
 def _favouring_short(grid: LagGrid, shapes: Shapes) -> Shapes:
-    """Returns the shapes with a prior that favours short delays, for history under control.
+    """Returns the candidate delays with their prior shifted towards short ones.
 
-    Control hides the delays, and one that is too long would hide a move for hours.
+    This is for history under feedback control, which hides the delays. A delay that is too long
+    would hide an input's move for hours.
     """
     log_prior = shapes.log_prior - np.sum(shapes.pairs, axis=1) / (SHORT * grid.lags[-1])
     return Shapes(shapes.pairs, shapes.filters, log_prior - logsumexp(log_prior))
 
 
 def _favouring_lags(grid: LagGrid, power: float) -> Shapes:
-    """Returns shapes with a prior that favours lag over dead time, for composite samples.
+    """Returns a fine grid of candidate delays, with a prior that favours lag over dead time.
 
-    Composites show a total delay, but hardly how much of it is dead time. Mostly, little is. The
-    shapes lie close, or the one that happens to have the right total would win.
+    Composite samples show the total delay, but hardly how much of it is dead time, which is usually
+    little. On a coarse grid, the candidate that happens to have the right total would win.
     """
     dead_times = np.r_[np.arange(12) * grid.period / 2, grid.lags[6:24], grid.lags[24::3]]
     shapes = Shapes.of(grid, dead_times, tuple(LAG_FRACTIONS / (1 - LAG_FRACTIONS)))
@@ -299,7 +307,7 @@ def _favouring_lags(grid: LagGrid, power: float) -> Shapes:
 
 
 def _allowed(grid: LagGrid, shapes: Shapes, declared: Declaration) -> Shapes:
-    """Returns the shapes with any declared dead time or lag put in."""
+    """Returns the candidate delays, each overridden by any declared dead time or lag."""
     if not declared.has_dynamics:
         return shapes
     pairs = [_as_declared(pair, declared) for pair in shapes.pairs]

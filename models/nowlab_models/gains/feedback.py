@@ -35,21 +35,28 @@ class Feedback:
 
     @classmethod
     def none(cls, inputs: int) -> "Feedback":
+        """Returns the result for this many inputs of which none reacts to lab results."""
         return cls(np.zeros(inputs), np.zeros(inputs), *np.zeros((2, inputs), bool))
 
     def among(self, inputs: Bools) -> "Feedback":
-        """Returns a copy in which only these inputs react."""
+        """Returns a copy with every entry set to zero or False outside the mask `inputs`."""
         return Feedback(*(column * inputs for column in vars(self).values()))
 
     @property
     def reacting(self) -> Bools:
-        """Marks the handles, and the inputs whose effect a handle is moved to cancel."""
+        """Marks the inputs whose moves depend significantly on lab results (|t| > REACTING_T).
+
+        These are the handles, and the inputs whose effect a handle is moved to cancel.
+        """
         return np.abs(self.t_values) > REACTING_T
 
 
 @dataclass(frozen=True)
 class ReactionWindow:
-    """Results (n,), with z-scores (n, inputs) at the start of a time after each, and within it."""
+    """Lab results (n,), with the inputs' z-scores (n, inputs) over a period after each result.
+
+    `before` is at the start of the period, `soon` early in it, and `after` at its end.
+    """
 
     results: Floats
     before: Floats
@@ -57,7 +64,7 @@ class ReactionWindow:
     after: Floats
 
     def of(self, tags: Ints) -> "ReactionWindow":
-        """Returns the window with only these inputs."""
+        """Returns a copy that keeps only the input columns in `tags`."""
         return ReactionWindow(
             self.results, self.before[:, tags], self.soon[:, tags], self.after[:, tags]
         )
@@ -66,9 +73,9 @@ class ReactionWindow:
 def find_feedback(windows: Sequence[ReactionWindow], declared: Bools) -> Feedback:
     """Finds the inputs that move in answer to lab results, and which of those are handles.
 
-    It uses the window with the strongest reaction. Where a handle also cancels other inputs, the
-    regression finds all of them. Only the handle reacts when taken alone, which shows best soon
-    after the result. If none does, the likeliest is picked, with a preference for the `declared`.
+    It uses the window with the strongest reaction. If a handle is also moved to cancel other
+    inputs, those seem to react too, but only the handle does when tested alone, most clearly soon
+    after the result. If no input does, the likeliest is picked, preferring `declared` ones.
     """
     tests = [(*_given_others(one), one) for one in windows if len(one.results) >= FEWEST_RESULTS]
     if not tests:
@@ -100,9 +107,10 @@ def duplicates(columns: Floats) -> Bools:
 
 
 def _given_others(window: ReactionWindow) -> tuple[Floats, Floats]:
-    """Returns the slope and t value of each input's moves on the results, given the other inputs.
+    """Regresses each input's moves on the lab results, and returns the slopes and t values.
 
-    An input's duplicates are left out, or each would hide the other.
+    All inputs' levels and the other inputs' moves are controlled for. An input's duplicates are
+    left out, or each would hide the other.
     """
     before, moves = window.before, window.after - window.before
     found = []
@@ -114,7 +122,11 @@ def _given_others(window: ReactionWindow) -> tuple[Floats, Floats]:
 
 
 def reaction_scores(window: ReactionWindow) -> Floats:
-    """Returns a quick |t| for each input alone, to pick from many those worth the full test."""
+    """Returns for each input the |t| of its moves regressed on the lab results, as a quick test.
+
+    Other inputs' moves are not controlled for. The scores pick, from many inputs, those worth the
+    full test. They are all 0 with fewer than FEWEST_RESULTS results.
+    """
     before = window.before
     if len(before) < FEWEST_RESULTS:
         return np.zeros(before.shape[1])
@@ -122,10 +134,10 @@ def reaction_scores(window: ReactionWindow) -> Floats:
 
 
 def independent_movement(rows: Observations, tag: int) -> float:
-    """Returns how much an input has moved of its own accord, which is what shows its gain.
+    """Returns how much an input has moved independently, which is what identifies its gain.
 
-    It is the norm of what the last results, the other inputs and its own last level leave
-    unexplained.
+    This is the norm of the input's residuals, after regression on the last lab results, the other
+    inputs and its own last level. It is almost 0 with fewer than FEWEST_RESULTS results.
     """
     x, y, count = rows.x, rows.y, len(rows.y)
     if count < FEWEST_RESULTS:
@@ -139,10 +151,10 @@ def independent_movement(rows: Observations, tag: int) -> float:
 
 
 def _unexplained(columns: Floats, others: Floats, always: Floats) -> tuple[Floats, int]:
-    """Returns the residuals of columns (n, k) on the regressors, and their degrees of freedom.
+    """Regresses columns (n, k), and returns the residuals and their degrees of freedom.
 
-    The regressors are a constant, `always` and `others`. With too many `others` for the rows, their
-    first principal components stand in for them.
+    The regressors are a constant, `always` and `others`. If `others` has too many columns for the
+    number of rows, its first principal components are used instead.
     """
     count = len(columns)
     room = max(count // ROWS_PER_REGRESSOR - always.shape[1] - 1, 0)
@@ -156,10 +168,10 @@ def _unexplained(columns: Floats, others: Floats, always: Floats) -> tuple[Float
 def _slopes(
     results: Floats, moves: Floats, others: Floats, always: Floats
 ) -> tuple[Floats, Floats]:
-    """Returns the slopes of moves (n, k) on the results, and their t values.
+    """Regresses each column of moves (n, k) on the results, and returns slopes and t values.
 
-    The regressors `others` and `always` are allowed for first. The standard error is the larger of
-    the usual and White's, so that one wild move proves nothing.
+    `others` and `always` are controlled for. The standard error is the larger of the ordinary one
+    and White's, so that one wild move proves nothing.
     """
     left, spare = _unexplained(np.column_stack([results, moves]), others, always)
     errors, moves = left[:, 0], left[:, 1:]

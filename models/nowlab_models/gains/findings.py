@@ -48,11 +48,12 @@ def examine(
     bounds: Floats,
     settling_times: Floats,
 ) -> tuple[Finding, ...]:
-    """Returns a finding for each input: its gain, and any reason that the data leave it open.
+    """Returns a finding for each input: its gain, and the reason if that is not identified.
 
-    The first cause that applies is given: it is a handle with too few moves of its own, its gain is
-    confounded with such a handle's, it never moved, or its interval is too wide. `posterior` must
-    come from a wide prior.
+    The first reason that applies is given: the input is a handle with too few independent moves,
+    its gain is confounded with such a handle's, it never moved, or the gain's interval is too wide.
+    An unidentified gain gets a step test, if one is feasible. `posterior` must come from a wide
+    prior.
     """
     stds, interval = DELAY_ALLOWANCE * posterior.stds, lab_interval(rows.times)
     ties = np.abs(posterior.covariance / np.outer(posterior.stds, posterior.stds))
@@ -91,10 +92,10 @@ def examine(
 
 
 def _unsettled(rows: Observations, posterior: Posterior, handles: Bools) -> Bools:
-    """Marks the handles that have made too few moves of their own to show their gain.
+    """Marks the handles that have made too few independent moves to identify their gain.
 
-    Moves in answer to lab results do not count. The rest must give the gain to within SETTLED of
-    it.
+    Moves in answer to lab results do not count. The other moves must narrow the half-width of the
+    gain's 90% interval to SETTLED times the gain.
     """
     found, error = handles.copy(), posterior.innovations(lab_interval(rows.times))[0]
     for tag in np.flatnonzero(handles).tolist():
@@ -104,12 +105,12 @@ def _unsettled(rows: Observations, posterior: Posterior, handles: Bools) -> Bool
 
 
 def _step_test(posterior: Posterior, tag: int, interval: float, settling: float) -> StepTest | None:
-    """Designs a plant test that would identify one input's gain, or returns None if it is too long.
+    """Returns a step test that would identify one input's gain, or None if it would be too long.
 
-    The input goes in turn to `step` above and below its usual value. It stays for its `settling`
-    time, rounded up to whole lab `interval`s. The step is sized to move the quality by TEST_EFFECT
-    usual errors. Each move measures the gain to error / (2 step), so that sets how many moves reach
-    TEST_PRECISION.
+    The input is held in turn `step` above and below its usual value, each time for its `settling`
+    time, rounded up to whole lab `interval`s. The step is sized to move the target by TEST_EFFECT
+    usual errors. Each move measures the gain to error / (2 step), which sets the number of moves
+    that reach TEST_PRECISION.
     """
     stay = interval * max(ceil(settling / interval), 1)
     error = posterior.innovations(stay)[0]

@@ -37,7 +37,10 @@ class GainFit:
 
 @dataclass(frozen=True)
 class GainModel:
-    """Arrays have one entry for each of `tags`, and gains are per standard deviation."""
+    """A Bayesian linear model of the target's steady-state gain for each examined input.
+
+    Arrays have one entry for each of `tags`, and gains are per standard deviation.
+    """
 
     tags: Ints  # the inputs that it examines
     bounds: Floats  # (2, tags)
@@ -57,19 +60,22 @@ class GainModel:
 
     @property
     def governed(self) -> Bools:
-        """Marks the inputs whose effect this model serves."""
+        """Marks the inputs that act through this model's gains: `hidden` ones and indicators."""
         return self.hidden | self.indicators
 
     @property
     def hidden(self) -> Bools:
-        """Marks the governed inputs that the members do not see."""
+        """Marks the inputs that have a gain bound, are clearly under feedback, or are estimates.
+
+        The ensemble's members do not see these inputs.
+        """
         return (
             np.asarray(np.isfinite(self.bounds).any(axis=0) | self.feedback.governed)
             | self.estimated
         )
 
     def fit(self, rows: Observations) -> GainFit:
-        """Fits the gains to serve, with what the data say of each and the risk of unknown ones.
+        """Returns the fitted gains, a finding on each, and the error risk of unidentified gains.
 
         The findings come from a fit with a wide prior, so from the data alone. The served gains
         come from a second fit with the model's prior, and are kept within their bounds.
@@ -89,7 +95,7 @@ class GainModel:
         )
 
     def with_earlier(self, rows: Observations) -> Observations:
-        """Returns the rows with the model's earlier results before them."""
+        """Returns the model's stored `earlier` results, followed by the `rows` drawn after them."""
         if not len(self.earlier.y):
             return rows
         return self.earlier + rows[rows.times > self.earlier.times[-1]]

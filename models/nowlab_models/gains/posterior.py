@@ -35,10 +35,14 @@ class GainPrior:
 
     @classmethod
     def about_zero(cls, stds: Floats) -> "GainPrior":
+        """Returns a prior of independent gains with mean zero and these standard deviations."""
         return cls(np.zeros(len(stds)), np.diag(stds))
 
     def given(self, weights: Floats, value: float, std: float) -> "GainPrior":
-        """Returns the prior once weights . g is known to be value ± std (Potter's update)."""
+        """Returns the prior conditioned on `weights` . gains = `value` ± `std`.
+
+        This is Potter's square-root update.
+        """
         own = weights @ self.root
         pull, total = self.root @ own, float(own @ own) + std**2
         if not total:
@@ -57,6 +61,7 @@ class Observations:
 
     @classmethod
     def of(cls, times: Floats, x: Floats, y: Floats) -> "Observations":
+        """Returns the observations sorted by time."""
         order = np.argsort(times, kind="stable")
         return cls(times[order], x[order].astype(float), y[order])
 
@@ -64,12 +69,15 @@ class Observations:
         return Observations(self.times[which], self.x[which], self.y[which])
 
     def __add__(self, later: "Observations") -> "Observations":
+        """Returns these rows with the `later` rows appended."""
         times, y = np.r_[self.times, later.times], np.r_[self.y, later.y]
         return Observations(times, np.vstack([self.x, later.x]), y)
 
 
 @dataclass(frozen=True)
 class Posterior:
+    """The posterior of the gains, as a weighted mixture over settings of the disturbance."""
+
     gains: Floats  # (inputs,) the mean
     covariance: Floats
     intercept: float
@@ -81,6 +89,7 @@ class Posterior:
 
     @property
     def stds(self) -> Floats:
+        """Returns each gain's posterior standard deviation."""
         return np.sqrt(np.maximum(np.diag(self.covariance), 0.0))
 
     def likeliest(self, count: int) -> Floats:
@@ -88,14 +97,14 @@ class Posterior:
         return self.disturbances[np.argsort(-self.weights, kind="stable")[:count]]
 
     def disturbance_at(self, time: float) -> float:
-        """Returns the expected disturbance at a time, which decays away from the last result."""
+        """Returns the expected disturbance at `time`, which decays to 0 from the last result on."""
         return float(self.levels @ np.exp(-abs(time - self.last) / self.disturbances[:, 1]))
 
     def innovations(self, interval: float) -> tuple[float, float]:
         """Returns the std of the error in predicting the next result, and the Kalman gain.
 
-        Results come `interval` seconds apart. The gain is the share of an error that the bias takes
-        up.
+        Results come `interval` seconds apart. The Kalman gain is the share of an error by which the
+        bias is corrected.
         """
         ratios, times = self.disturbances.T
         kept = np.exp(-2 * interval / times)
@@ -143,9 +152,10 @@ def fit_posterior(rows: Observations, prior: GainPrior, disturbances: Floats) ->
 def _noise_and_evidence(
     values: Floats, pulls: Floats, total: Floats, count: int
 ) -> tuple[Floats, Floats]:
-    """Returns var(e) by MacKay's fixed point, and the log marginal likelihood, for each setting.
+    """Returns the noise variance and the log marginal likelihood, for each disturbance setting.
 
-    `values` and `pulls` are X'X and X'y in the eigenbasis of the former, and `total` is y'y.
+    The variance comes from MacKay's fixed-point iteration. `values` are the eigenvalues of X'X,
+    `pulls` is X'y in its eigenbasis, and `total` is y'y.
     """
     noise = np.maximum(total, 1e-200) / count
     floor = NOISE_PRIOR * noise
@@ -160,10 +170,12 @@ def _noise_and_evidence(
 
 
 def whiten(times: Floats, columns: Floats, disturbances: Floats) -> tuple[Floats, Floats, Floats]:
-    """Runs a Kalman filter on each column (n, columns) as if it were d + e, with var(e) = 1.
+    """Removes the disturbance's autocorrelation from each column, with a Kalman filter.
 
-    Returns the standardised innovations (settings, n, columns), the last filtered states
-    (settings, columns), and the log determinants (settings,) of the covariance.
+    Each of the columns (n, columns) is modelled as a drifting disturbance plus white noise of
+    variance 1, once for each setting in `disturbances`. Returns the standardised innovations
+    (settings, n, columns), the last filtered states (settings, columns), and the log determinants
+    (settings,) of the covariance.
     """
     whitened = np.empty((len(disturbances), *columns.shape))
     states, log_determinants = np.zeros(whitened.shape[::2]), np.zeros(len(disturbances))
@@ -181,7 +193,11 @@ def _filter(
     states: Floats,
     log_determinants: Floats,
 ) -> None:
-    """Fills the three outputs of `whiten`."""
+    """Runs a scalar Kalman filter down each column, once for each disturbance setting.
+
+    It writes the standardised innovations to `whitened` and the last states to `states`, and adds
+    the covariance's log determinant to `log_determinants`.
+    """
     for setting in range(len(disturbances)):
         ratio, time = disturbances[setting]
         variance, state = ratio, states[setting]

@@ -25,16 +25,16 @@ ESTIMATE_STD = 0.05
 
 
 def wide_stds(rows: Observations) -> Floats:
-    """Returns prior standard deviations (inputs,) so wide that they leave the gains to the data."""
+    """Returns a weak prior's standard deviation for each gain: WIDE times the target's std."""
     spread = max(float(rows.y.std()), 1e-6 * float(np.abs(rows.y).max())) or 1.0
     return np.full(rows.x.shape[1], WIDE * spread)
 
 
 def relevance_stds(rows: Observations, disturbances: Floats, exempt: Bools) -> Floats:
-    """Returns prior standard deviations that shrink the gains the data do not call for, by EM.
+    """Returns each gain's prior standard deviation, fitted by EM so that irrelevant gains shrink.
 
-    Each round sets a gain's prior variance to its posterior mean square, mixed with the mean of
-    all. The `exempt` inputs keep a wide prior.
+    Each round sets a gain's prior variance to its posterior mean square, mixed with the mean over
+    all gains. The `exempt` inputs keep a wide prior.
     """
     wide = wide_stds(rows)
     stds = np.where(exempt, wide, wide / WIDE / np.sqrt(max(len(wide), 1)))
@@ -48,10 +48,10 @@ def relevance_stds(rows: Observations, disturbances: Floats, exempt: Bools) -> F
 
 
 def with_feedback(prior: GainPrior, reactions: Floats) -> GainPrior:
-    """Returns the prior, given that the moves made in answer to an error take LOOP_GAIN of it away.
+    """Returns the prior conditioned on feedback moves removing LOOP_GAIN of each lab error.
 
     `reactions` are each input's move for one unit of error, so reactions . gains is near
-    -LOOP_GAIN.
+    -LOOP_GAIN. If they are all 0, the prior is unchanged.
     """
     return prior.given(reactions, -LOOP_GAIN, LOOP_GAIN_STD) if reactions.any() else prior
 
@@ -71,7 +71,10 @@ def with_estimates(prior: GainPrior, rows: Observations, estimated: Bools) -> Ga
 
 
 def with_ranges(prior: GainPrior, bounds: Floats) -> GainPrior:
-    """Returns the prior, given that a gain with two bounds (2, inputs) is uniform between them."""
+    """Returns the prior with each gain that has both bounds (2, inputs) drawn towards their middle.
+
+    The bounds count as a measurement with the mean and variance of a uniform distribution.
+    """
     for tag in np.flatnonzero(np.isfinite(bounds).all(axis=0)).tolist():
         low, high = bounds[:, tag]
         prior = prior.given(np.eye(len(prior.mean))[tag], (low + high) / 2, (high - low) / 12**0.5)

@@ -14,10 +14,11 @@ OPERATING_POINTS = 9  # each costs two estimates for every input
 def probe_gains(
     preprocessor: Preprocessor, settled: Callable[[Floats], float], seen: Floats, spread: Ints
 ) -> list[Gain]:
-    """Returns each input's gain from one standard deviation below its mean to one above.
+    """Returns each input's gain, measured by stepping it one standard deviation around its mean.
 
-    `settled` gives the output once z-scores (tags,) have stood for long. For the inputs in
-    `spread`, the gain is also measured about some of the `seen` z-scores (n, tags).
+    `settled` gives the model's steady-state output for constant z-scores (tags,). For the inputs in
+    `spread`, the gain is also measured around some of the `seen` z-scores (n, tags), which gives
+    its range. An input with no history gets a gain of 0.
     """
     profile, steps = preprocessor.profile, np.eye(len(preprocessor.spec.inputs))
     points = seen[
@@ -25,6 +26,7 @@ def probe_gains(
     ]
 
     def gain_at(point: Floats, tag: int) -> float:
+        """Returns one input's gain around `point` by central difference, in plant units."""
         rise = settled(point + steps[tag]) - settled(point - steps[tag])
         # The clip only removes rounding: a bounded input's effect is linear.
         return float(

@@ -20,25 +20,27 @@ SLOWEST_BIAS = 0.1  # the least gain that the bias is taken to have
 
 @dataclass(frozen=True)
 class GainRisk:
+    """The estimate error that unidentified gains can cause, as a function of the inputs."""
+
     covariance: Floats  # (inputs, inputs) of the gains, as far as the unknown ones cause it
     reference: Floats  # (inputs,) a moving average of the responses at lab samples
     follows: float  # the gain of that average, which is the bias's own
     usual: float  # a high quantile of `variance` at past lab samples
 
     def variance(self, responses: Floats) -> float:
-        """Returns the variance of the error that the unknown gains cause at these delayed inputs.
+        """Returns the error variance that unidentified gains cause at these delayed inputs.
 
-        It grows with their distance from `reference`, where the last lab samples were drawn.
+        It grows with the distance from `reference`, the inputs' average at recent lab samples.
         """
         way = responses - self.reference
         return max(float(way @ self.covariance @ way), 0.0)
 
     def excess(self, responses: Floats) -> float:
-        """Returns the part of `variance` that past errors do not already show."""
+        """Returns how far the error variance at these inputs exceeds its usual level, or 0."""
         return max(self.variance(responses) - self.usual, 0.0)
 
     def culprit(self, responses: Floats) -> int:
-        """Returns the index of the input that has the largest part in `variance`."""
+        """Returns the index of the input that adds most to the error variance at `responses`."""
         way = responses - self.reference
         return int(np.argmax(way * (self.covariance @ way)))
 
@@ -55,11 +57,11 @@ def assess_risk(
     alone: Posterior,
     bounds: Floats,
 ) -> GainRisk:
-    """Returns the error that the `unknown` gains can cause, and how large it usually was.
+    """Returns a GainRisk: the error variance that the `unknown` gains cause, and its usual level.
 
-    `unsettled` marks the handles whose gain feedback hides. Each is doubted by at least
-    UNSETTLED_STD of its gain. That doubt shrinks as far as the prior and the bounds have narrowed
-    the `posterior` from that of the data `alone`.
+    `unsettled` marks the handles whose gain feedback hides. Each gets a standard deviation of at
+    least UNSETTLED_STD times its gain. That minimum shrinks as far as the prior and the bounds have
+    narrowed `posterior`, compared with `alone`, the posterior from the data only.
     """
     across = posterior.covariance[unknown]
     covariance = across.T @ np.linalg.pinv(across[:, unknown], hermitian=True) @ across

@@ -45,7 +45,10 @@ SPIKE_STDS = 7.0  # in median misses; an earlier result that is so far from its 
 
 @dataclass(frozen=True)
 class Survey:
-    """What a tuning settles once, before results are checked for outliers and shifts."""
+    """The inputs chosen for the gain model, the feedback on them, and extra rows to fit on.
+
+    A tuning finds these once, before results are checked for outliers and shifts.
+    """
 
     tags: Ints
     feedback: Feedback
@@ -137,6 +140,7 @@ def tune_gain_model(
             categories.setdefault(one.category, []).append(place)
 
     def delays_for(times: Floats, lagged_inputs: Floats, y: Floats) -> list[Delay]:
+        """Returns each input's dead time and lag on these rows, allowing for any feedback."""
         prior = with_feedback(wide, survey.feedback.reactions)
         controlled = bool(survey.feedback.governed.any())
         rows = times, lagged_inputs, y
@@ -189,7 +193,10 @@ def tune_gain_model(
 def _after_arrival(
     preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
 ) -> ReactionWindow:
-    """Returns the inputs just before each result arrived, soon after it, and later."""
+    """Returns the results, with the inputs' z-scores before, soon after and well after arrival.
+
+    Results that arrived too near the last lab sample are left out.
+    """
     period, interval = preprocessor.grid.period, lab_interval(labels.drawn)
     soon, late = (max(share * interval, period) for share in (QUICK_REACTION, REACTION_TIME))
     drawn = np.sort(labels.drawn)
@@ -197,7 +204,7 @@ def _after_arrival(
     following = drawn[drawn.searchsorted(past.known + late)]
 
     def scores(times: Floats, kept: Floats) -> Floats:
-        """Returns z-scores at `times`, or at `kept` where retention has removed the sample."""
+        """Returns clipped z-scores at `times`, or at the times `kept` where a sample is gone."""
         readings = reader.readings(times)
         gone = np.isnan(readings).all(axis=1)
         readings[gone] = reader.readings(kept[gone])
@@ -210,7 +217,7 @@ def _after_arrival(
 
 
 def _later_windows(labels: Labels, scores: Floats) -> list[ReactionWindow]:
-    """Pairs each result with the inputs' moves between two later lab samples.
+    """Returns windows that pair each result with the inputs' moves between two later lab samples.
 
     There is a window for each wait, in lab samples. They catch operators who answer hours later.
     """
@@ -223,7 +230,10 @@ def _later_windows(labels: Labels, scores: Floats) -> list[ReactionWindow]:
 
 
 def _relevance(labels: Labels, lagged_inputs: Floats) -> Floats:
-    """Returns each input's largest correlation with the results at a few lags, without drift."""
+    """Returns each input's largest absolute correlation with the results, over a few lags.
+
+    Slow drift is first removed from both.
+    """
     y, some = (
         labels.values - labels.values.mean(),
         lagged_inputs[:, :: 1 + lagged_inputs.shape[1] // 8],
@@ -235,6 +245,9 @@ def _relevance(labels: Labels, lagged_inputs: Floats) -> Floats:
 
 
 def _without_spikes(residuals: Floats) -> Ints:
-    """Returns the indices that a Hampel filter keeps. A lasting shift passes it."""
+    """Returns the indices of the residuals that are near their running median (a Hampel filter).
+
+    Single spikes are dropped, and a lasting shift is kept.
+    """
     misses = np.abs(residuals - median_filter(residuals, 7, mode="mirror"))
     return np.flatnonzero(misses <= SPIKE_STDS * np.quantile(misses, 0.6))
