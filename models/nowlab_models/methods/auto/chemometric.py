@@ -50,7 +50,10 @@ class RidgeBlend:
 
     @classmethod
     def of(cls, design: Floats, y: Floats, scales: Floats) -> tuple["RidgeBlend", Floats]:
-        """Fits it to regressors (pretreatments, n, columns). Also returns the likeliest scales."""
+        """Fits a blend to `design` (pretreatments, n, columns), and returns (blend, best scales).
+
+        Each row of `scales` is a candidate prior scale for the columns. The best has most evidence.
+        """
         means = design.mean(axis=1)
         slopes, evidence = averaged_ridge(design - means[:, None], y - y.mean(), scales)
         shares = softmax(TEMPERING * logsumexp(evidence, axis=1))
@@ -59,12 +62,13 @@ class RidgeBlend:
         return blend, scales[(shares @ evidence).argmax()]
 
     def predict(self, design: Floats) -> Floats:
+        """Returns the blend's estimates (n,) for a design (pretreatments, n, columns)."""
         return np.asarray(self.intercept + np.einsum("pnc,pc->n", design, self.slopes))
 
 
 @dataclass(frozen=True)
 class BilinearFit:
-    """A linear fit, and a second in which each coordinate may also scale the answer of that.
+    """A linear fit, and a final fit that adds each spectral coordinate times the linear estimate.
 
     Scatter multiplies what a scan shows, and no normalisation undoes that exactly.
     """
@@ -75,10 +79,10 @@ class BilinearFit:
 
     @classmethod
     def of(cls, design: Floats, y: Floats, tags: int) -> "BilinearFit":
-        """Fits the linear blend, and then the final one with products of that first estimate.
+        """Fits a linear blend, and then a final one that adds products with the linear estimate.
 
-        `design` is (pretreatments, n, columns). Its last `tags` columns are tags, not of a
-        spectrum.
+        `design` is (pretreatments, n, columns). Its last `tags` columns are ordinary tags, and the
+        rest are spectral coordinates.
         """
         count = design.shape[2] - tags
         own = np.array(TAG_SCALES) / np.sqrt(tags) if tags else [0.0]
@@ -89,11 +93,12 @@ class BilinearFit:
         return cls(linear, centre, RidgeBlend.of(_widened(design, linear, centre), y, scales)[0])
 
     def predict(self, design: Floats) -> Floats:
+        """Returns the final fit's estimates (n,), after adding the product columns to `design`."""
         return self.final.predict(_widened(design, self.linear, self.centre))
 
 
 def _widened(design: Floats, linear: RidgeBlend, centre: Floats) -> Floats:
-    """Adds columns to the design: each coordinate times the first, linear estimate."""
+    """Returns the design with more columns: each centred coordinate times the linear estimate."""
     first = linear.predict(design).clip(-PRODUCT_REACH, PRODUCT_REACH)
     products = (design[:, :, : centre.shape[2]] - centre) * first[:, None]
     return np.concatenate([design, products], axis=2)
@@ -101,22 +106,27 @@ def _widened(design: Floats, linear: RidgeBlend, centre: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class ChemometricMember(Member):
+    """An ensemble member that regresses the target on pretreated spectra and ordinary tags."""
+
     spectra: tuple[ScoreColumns, ...]
     sizes: Floats  # (spectra, pretreatments) the root of the coordinates' total variance
     tag_columns: Ints  # of the features: each ordinary tag through its delay
     fit: BilinearFit | None = None
 
     def predict(self, query: Query) -> float:
+        """Returns the estimate from the query's pretreated spectra and ordinary tags."""
         assert self.fit is not None
         return float(self.fit.predict(self._design(query.features[None]))[0])
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        """Returns a prediction for each step's row, from a new fit on the step's visible rows."""
         design, y, tags = self._design(library.features), library.targets, len(self.tag_columns)
         fits = (BilinearFit.of(design[:, step.visible], y[step.visible], tags) for step in steps)
         pairs = zip(fits, steps, strict=True)
         return np.concatenate([fit.predict(design[:, [step.row]]) for fit, step in pairs])
 
     def fitted(self, library: Library) -> "ChemometricMember":
+        """Returns a copy fitted on the library's trusted rows."""
         rows, tags = library[library.trusted], len(self.tag_columns)
         return replace(self, fit=BilinearFit.of(self._design(rows.features), rows.targets, tags))
 
@@ -147,7 +157,7 @@ def averaged_ridge(x: Floats, y: Floats, scales: Floats) -> tuple[Floats, Floats
 
 
 def tune_chemometric(context: TuningContext, _: Mapping[str, Any]) -> ChemometricMember | None:
-    """Sets up the member, or returns None for a sensor that has no spectrum."""
+    """Returns an unfitted chemometric member, or None if the sensor has no usable spectrum."""
     inputs, profile, dynamics = context.spec.inputs, context.profile, context.dynamics
     scores = {at: tag for at, tag in enumerate(inputs) if isinstance(tag, ScoreTag)}
     spectra = []

@@ -27,24 +27,32 @@ PRIOR = KernelPrior(logarithmic=True, ageing=0.0, log_weight=-0.35, tag_spread=0
 
 @dataclass(frozen=True)
 class FactorGp(Member):
+    """An ensemble member that projects the features onto a few factors, and runs a GP on those."""
+
     drifts: ClassVar[bool] = True
     loadings: Floats  # (tags, factors)
     blocks: int  # of the features: the present, and each filter of the bank
     gp: DriftGp
 
     def predict(self, query: Query) -> float:
+        """Projects the query's features onto the factors, and returns the GP's estimate."""
         factors = _factors(query.features, self.loadings, self.blocks)
         return self.gp.predict(Query(factors, query.time))
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        """Returns the GP's prediction for each step's row, from the step's visible rows alone."""
         return self.gp.predict_steps(_in_factors(library, self.loadings, self.blocks), steps)
 
     def fitted(self, library: Library) -> "FactorGp":
+        """Returns a copy with the GP fitted on the library's trusted rows, and the same factors."""
         return replace(self, gp=self.gp.fitted(_in_factors(library, self.loadings, self.blocks)))
 
 
 def tune_factor_gp(context: TuningContext, _: Mapping[str, Any]) -> FactorGp | None:
-    """Tunes the member, or returns None if there are enough results, few tags or a spectrum."""
+    """Returns a GP tuned on a few factors of the tags, or None where factors would not help.
+
+    That is with FEW_RESULTS results or more, with at most FACTORS tags, or with a spectrum.
+    """
     library, tags, blocks = context.library, len(context.profile.centre), len(context.dynamics.bank)
     if len(library) >= FEW_RESULTS or tags <= FACTORS or scores_of(context.spec).any():
         return None  # a spectrum's scores are factors already
@@ -58,10 +66,11 @@ def tune_factor_gp(context: TuningContext, _: Mapping[str, Any]) -> FactorGp | N
 
 
 def factor_loadings(present: Floats, earlier: Floats) -> Floats:
-    """Returns loadings (tags, factors), from z-scores (n, tags) and the same a moment earlier.
+    """Returns loadings (tags, factors), from z-scores (n, tags) now and a moment earlier.
 
-    They are the principal axes once each tag is weighed by the square of its share of signal.
-    Each is divided by the root of its standard deviation, lest the first drown the rest.
+    The loadings are the principal axes, with each tag weighted by the square of its share of
+    signal. Each axis is divided by the root of its standard deviation, so that the first does not
+    dominate.
     """
     noise = (present - earlier).var(axis=0) / 2
     signal = np.clip(1 - noise / (present.var(axis=0) + 1e-6), LEAST_SIGNAL, 1.0)
@@ -78,6 +87,7 @@ def _factors(features: Floats, loadings: Floats, blocks: int) -> Floats:
 
 
 def _in_factors(library: Library, loadings: Floats, blocks: int) -> Library:
+    """Returns a copy of the library with its features projected onto the factors."""
     return replace(
         library, features=_factors(library.features, loadings, blocks).astype(np.float32)
     )

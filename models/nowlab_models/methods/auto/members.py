@@ -9,6 +9,7 @@ from nowlab_models.methods.auto.factors import tune_factor_gp
 
 
 def _gp(name: str, prior_weight: float, prior: KernelPrior) -> MemberSpec:
+    """Returns the spec of an ensemble member that is a drift GP tuned with this kernel prior."""
     return MemberSpec(
         name, lambda context, _: tune_gp(prior, context.library, context.dynamics), prior_weight
     )

@@ -27,7 +27,10 @@ class Graph:
 
     @property
     def softening(self) -> float:
-        """Returns a small length that keeps duplicate rows from dividing by zero."""
+        """Returns a thousandth of the median link length, to add to lengths before dividing.
+
+        It keeps duplicate rows from causing a division by zero.
+        """
         positive = self.lengths[self.lengths > 0]
         return 1e-3 * float(np.median(positive)) if len(positive) else 1.0
 
@@ -41,6 +44,7 @@ class Propagation:
 
 
 def neighbour_graph(rows: Floats, neighbours: int) -> Graph:
+    """Returns the graph that links each row to its nearest other rows, by Euclidean distance."""
     from sklearn.neighbors import NearestNeighbors  # late, since it takes seconds to import
 
     search = NearestNeighbors(n_neighbors=min(neighbours, len(rows) - 1)).fit(rows)
@@ -49,7 +53,10 @@ def neighbour_graph(rows: Floats, neighbours: int) -> Graph:
 
 
 def gaussian_weights(graph: Graph, width: float | None = None) -> Floats:
-    """Returns W0 ∝ exp(-length² / 2 width). The default width is the median squared length."""
+    """Returns link weights (n, k) ∝ exp(-length² / 2 width), summing to 1 in each row.
+
+    These are the paper's W0. The default width is the median squared length.
+    """
     squared = graph.lengths**2
     width = width or float(np.median(squared)) or 1.0
     weights: Floats = np.exp(-(squared - squared.min(axis=1, keepdims=True)) / (2 * width))
@@ -58,13 +65,17 @@ def gaussian_weights(graph: Graph, width: float | None = None) -> Floats:
 
 
 def seeds_of(classes: Ints, label: int) -> Ints:
-    """Returns at most MAX_SEEDS_PER_CLASS of one class's labeled rows, evenly spread."""
+    """Returns the indices of up to MAX_SEEDS_PER_CLASS rows of class `label`, evenly spread."""
     members = np.flatnonzero(classes == label)
     return members[:: -(-len(members) // MAX_SEEDS_PER_CLASS)]
 
 
 def initial_labels(rows: Floats, classes: Ints, graph: Graph) -> Floats:
-    """Returns G (n, c), where labeled rows vote with their dot density / path length⁴."""
+    """Returns each row's starting class shares (n, c), from votes of the labeled rows.
+
+    This is the paper's G. A vote is the labeled row's local density / (path length on the graph)⁴.
+    A row that no path reaches uses straight distances, and labeled rows keep their own class.
+    """
     paths = link_matrix(graph.links, np.maximum(graph.lengths, 1e-12))  # zero would mean no link
     softening = graph.softening
     density = (1 / (graph.lengths + softening)).sum(axis=1)
@@ -80,14 +91,17 @@ def initial_labels(rows: Floats, classes: Ints, graph: Graph) -> Floats:
 
 
 def pin_labeled(memberships: Floats, classes: Ints) -> Floats:
-    """Returns a copy in which labeled rows belong to their own class alone."""
+    """Returns a copy of `memberships` with its first, labeled rows set to one-hot `classes`."""
     pinned = memberships.copy()
     pinned[: len(classes)] = np.eye(pinned.shape[1])[classes]
     return pinned
 
 
 def reconstruction_weights(points: Floats, links: Ints, prior: Floats) -> Floats:
-    """Returns each row's w that minimises |point - w·neighbours|² + |w - prior|² and sums to 1."""
+    """Returns the weights (n, k) that best rebuild each point from its linked neighbours.
+
+    Each row's w minimises |point - w·neighbours|² + |w - prior|², and sums to 1.
+    """
     grams = local_grams(points, points, links) + np.eye(links.shape[1])
     solved = np.linalg.solve(grams, np.stack([prior, np.ones_like(prior)], axis=2))
     free, correction = solved[..., 0], solved[..., 1]
@@ -137,5 +151,6 @@ def memberships_of(scores: Floats, classes: Ints) -> Floats:
 
 
 def _solve_columns(system: sparse.csr_array, targets: Floats, guesses: Floats) -> Floats:
+    """Solves `system` x = each column of `targets` by conjugate gradients, from `guesses`."""
     columns = zip(targets.T, guesses.T, strict=True)
     return np.column_stack([cg(system, target, guess, rtol=1e-9)[0] for target, guess in columns])

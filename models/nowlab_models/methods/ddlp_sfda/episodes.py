@@ -30,11 +30,11 @@ def runs_of(chosen: Bools, previous: Ints) -> list[Ints]:
 
 
 def near_moments(moments: Bools, labels: Texts, previous: Ints) -> Bools:
-    """Marks the rows that a fault, labeled only at single `moments`, may have lasted through.
+    """Marks the rows at and around `moments`, the rows at which a fault has a one-moment label.
 
-    Each label reaches three times as far as successive labels of one fault are apart, from
-    MIN_REACH to MAX_TRANSIENT rows each way. A break in the samples, or another kind of label, ends
-    the reach.
+    The fault may have lasted through these rows. Each label reaches three times as far as
+    successive labels of one fault are apart, from MIN_REACH to MAX_TRANSIENT rows each way. A break
+    in the samples, or another kind of label, ends the reach.
     """
     near = np.zeros(len(moments), dtype=bool)
     for run in runs_of(moments | (labels == ""), previous):
@@ -73,9 +73,10 @@ def suggest(
     probabilities: Floats,
     names: Sequence[str],
 ) -> tuple[tuple[float, float, str], ...]:
-    """Returns (start, end, why) of the unlabeled periods that most deserve a label.
+    """Returns (start, end, why) of the unlabeled periods that are most worth labeling.
 
-    Those that fit no class come first, then unclear ones, then likely faults, each longest first.
+    Periods that fit no class come first, then ambiguous ones, then likely faults, each kind longest
+    first. There are at most MAX_SUGGESTIONS.
     """
     nearest, sure = probabilities.argmax(axis=1), probabilities.max(axis=1) >= SURE
     kinds = [(unknown, "fit no known class"), (~unknown & ~sure, "could be either of two classes")]
@@ -95,7 +96,7 @@ def suggest(
 
 
 def _bridged(chosen: Bools, previous: Ints) -> Bools:
-    """Closes holes of a row or two, so that one event makes one suggestion."""
+    """Returns the mask with gaps of one or two rows filled, so that one event is one run."""
     bridged = chosen.copy()
     for hole in runs_of(~chosen, previous):
         if len(hole) <= 2 and previous[hole[0]] >= 0:

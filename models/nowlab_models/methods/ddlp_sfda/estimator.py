@@ -78,6 +78,7 @@ class DDLPSFDAClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:
+        """Returns the class probabilities (n, classes), in the order of `classes_`."""
         rows = self._views(X)
         return self.model_.probabilities(rows)
 

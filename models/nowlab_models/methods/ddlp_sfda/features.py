@@ -32,6 +32,8 @@ class Features:
 
 @dataclass(frozen=True)
 class FeatureExtractor:
+    """Computes three views of each tag at a sample: value, recent mean and recent spread."""
+
     recent: int  # periods in view; 1 is the values alone
     period: float
     low: Floats  # readings beyond these count as missing
@@ -41,21 +43,28 @@ class FeatureExtractor:
 
     @property
     def window(self) -> int:
+        """Returns how many rows of history a sample needs, with room for interleaved batches."""
         return self.recent * (INTERLEAVED_BATCHES if self.batched else 1)
 
     @property
     def floors(self) -> tuple[float, ...]:
-        """Returns the least variance within a class, for each view that is in use."""
+        """Returns the minimum within-class variance of each view in use: value, mean, spread.
+
+        If `recent` is 1, only the value is in use.
+        """
         return FLOORS if self.recent > 1 else FLOORS[:1]
 
     def adjacent(self, rows: Rows) -> Ints:
-        """Returns each row's predecessor in its batch, or -1 after a gap."""
+        """Returns the index of each row's previous row in its batch, or -1 after a time gap."""
         earlier = earlier_in_batch(rows)
         gaps = rows.times - rows.times[earlier] > TOLERANCE_PERIODS * self.period
         return np.where(gaps, -1, earlier)
 
     def read(self, rows: Rows, at: Ints) -> Features:
-        """Returns the features of the rows at these indices."""
+        """Returns each tag's value, recent mean and recent spread, for the rows at indices `at`.
+
+        Readings out of range count as missing. Recent rows go back to the last gap or abrupt step.
+        """
         values = mask_invalid(rows.values, self.low, self.high)
         table = np.full((len(at), 3, values.shape[1]), np.nan)
         usable, previous = np.ones((len(at), 3), dtype=bool), np.full(len(at), -1)
@@ -72,7 +81,10 @@ class FeatureExtractor:
 
 
 def fit_extractor(spec: SensorSpec, rows: Rows, recent: int) -> FeatureExtractor:
-    """Fits the valid ranges, the period and each tag's noise to these rows."""
+    """Returns an extractor with the valid ranges, period and each tag's noise fitted to the rows.
+
+    If no tag is autocorrelated, `recent` is set to 1, so that only current values are used.
+    """
     ranges = [fit_tag_range(t, rows.values[:, j], VALID_MARGIN) for j, t in enumerate(spec.inputs)]
     low, high = np.array([(one.valid_low, one.valid_high) for one in ranges]).T
     values = mask_invalid(rows.values, low, high)
@@ -88,7 +100,7 @@ def fit_extractor(spec: SensorSpec, rows: Rows, recent: int) -> FeatureExtractor
 
 
 def earlier_in_batch(rows: Rows) -> Ints:
-    """Returns each row's predecessor in its batch, or -1."""
+    """Returns the index of each row's previous row in the same batch, or -1 for a first row."""
     earlier = np.arange(-1, len(rows) - 1)
     if rows.batches is not None:
         latest: dict[str, int] = {}
@@ -98,9 +110,10 @@ def earlier_in_batch(rows: Rows) -> Ints:
 
 
 def _usual_change(changes: Floats) -> float:
-    """Returns a tag's usual change between rows.
+    """Returns a tag's typical absolute change between rows, or infinity if it never changes.
 
-    A median would be 0 for one that seldom updates.
+    It is 0.4 times the larger of the 90% quantile and the mean. A median would be 0 for a tag that
+    seldom updates.
     """
     changes = changes[np.isfinite(changes)]
     if not changes.any():
@@ -109,7 +122,10 @@ def _usual_change(changes: Floats) -> float:
 
 
 def _has_memory(values: Floats, changes: Floats) -> bool:
-    """Says whether some tag resembles its last reading. If none does, recent rows only mislead."""
+    """Says whether any tag is autocorrelated from row to row, by more than 0.25.
+
+    If no tag is, a recent mean and spread only mislead.
+    """
     for column, change in zip(values.T, changes.T, strict=True):
         column, change = column[np.isfinite(column)], change[np.isfinite(change)]
         if len(change) > 1 and np.mean(change**2) < 1.5 * column.var():  # correlation over 0.25
@@ -139,7 +155,10 @@ def _chain(times: Floats, earlier: Ints, row: int, recent: int, window: int, per
 
 @compiled
 def _rows_since_step(values: Floats, chain: Ints, noise: Floats) -> int:
-    """Returns how many rows of the chain come after its newest abrupt step."""
+    """Returns how many of the rows in `chain` (newest first) follow the last abrupt step in a tag.
+
+    A step is a change that is large against both the tag's `noise` and the chain's other changes.
+    """
     if len(chain) < 2:
         return 1
     jumps = np.zeros(len(chain) - 1)
@@ -161,7 +180,7 @@ def _summarise(values: Floats, chain: Ints, short: int, noise: Floats, out: Floa
     """Fills `out` (3, tags) with each tag's value, its recent mean, and the log of its spread.
 
     `chain` lists the recent rows, newest first. The mean is over the first `short` of them, and the
-    spread over all. Either is left unset unless more than half of its readings are there.
+    spread over all. A mean or spread is left unset unless over half of its readings are present.
     """
     for tag in range(len(noise)):
         origin = out[0, tag] = values[chain[0], tag]

@@ -19,7 +19,7 @@ RUNS = 30
 def read_rows(
     history: History, fault_labels: Sequence[FaultLabel], tags: int, limit: int, lead: int
 ) -> Rows:
-    """Reads at most `limit` rows: the labeled ones, the newest, and runs spread over the rest.
+    """Reads at most `limit` rows: labeled ones, the newest, and runs spread over older history.
 
     `lead` rows come before each label, for its recent history.
     """
@@ -40,7 +40,10 @@ def read_rows(
 
 
 def rows_of_label(rows: Rows, fault_label: FaultLabel, period: float) -> Ints:
-    """Returns the indices of the rows that one fault label covers."""
+    """Returns the indices of the rows that one fault label covers, in its batch if it names one.
+
+    A label of a single moment covers only the last row at or just before that moment.
+    """
     moment = fault_label.start == fault_label.end
     start = fault_label.start - TOLERANCE_PERIODS * period if moment else fault_label.start
     found = np.arange(
@@ -54,7 +57,10 @@ def rows_of_label(rows: Rows, fault_label: FaultLabel, period: float) -> Ints:
 
 
 def label_rows(rows: Rows, fault_labels: Sequence[FaultLabel], period: float) -> Texts:
-    """Returns each row's class, or "" for none. Of overlapping labels, the narrowest wins."""
+    """Returns each row's class name, or "" if it has no label or is labeled "unknown".
+
+    Where labels overlap, the shortest wins.
+    """
     names = np.full(len(rows), "", dtype=object)
     for fault_label in sorted(
         fault_labels, key=lambda fault_label: fault_label.start - fault_label.end
@@ -66,7 +72,10 @@ def label_rows(rows: Rows, fault_labels: Sequence[FaultLabel], period: float) ->
 
 
 def _fair_choice(fault_labels: Sequence[FaultLabel], count: int) -> list[FaultLabel]:
-    """Picks `count` labels, the latest of each class in turn, so that none crowds out the rest."""
+    """Returns up to `count` labels, taken newest first from each class in turn.
+
+    So no class crowds out the others.
+    """
     seen: dict[str, int] = {}
     ranked = []
     for fault_label in sorted(fault_labels, key=lambda fault_label: -fault_label.end):
@@ -76,7 +85,10 @@ def _fair_choice(fault_labels: Sequence[FaultLabel], count: int) -> list[FaultLa
 
 
 def _read_around(history: History, fault_label: FaultLabel, share: int, lead: int) -> list[Rows]:
-    """Reads up to `share` rows of one label, of which up to `lead` come before it."""
+    """Reads up to `share` rows in all for one label: up to `lead` before it, and the rest within.
+
+    For a label of a single moment, up to `lead` rows from that moment on are read instead.
+    """
     before = history.before(fault_label.start, min(lead, share // 2))
     left = share - len(before)
     if fault_label.start == fault_label.end:

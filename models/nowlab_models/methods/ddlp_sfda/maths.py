@@ -45,7 +45,10 @@ PAPER_SETTINGS = FaultSettings(width=500.0, omega=0.7, rank=4, refinements=0, ta
 
 @dataclass(frozen=True)
 class Views:
-    """Z-scored rows, each seen in one or more views. The first view is always usable."""
+    """Z-scored rows, each in one or more views: the tags' values, recent means, recent spreads.
+
+    The first view is always usable.
+    """
 
     scores: Floats  # (n, views, tags)
     usable: Bools  # (n, views)
@@ -53,6 +56,7 @@ class Views:
 
     @classmethod
     def plain(cls, rows: Floats) -> "Views":
+        """Wraps z-scored rows (n, tags) as a single view, which is usable in every row."""
         return cls(rows[:, None], np.ones((len(rows), 1), dtype=bool), (VALUE_FLOOR,))
 
     def __len__(self) -> int:
@@ -63,7 +67,10 @@ class Views:
 
     @property
     def smoothest(self) -> Floats:
-        """Returns the rows in their least noisy view, for the label graph."""
+        """Returns the rows (n, tags) as recent means, or as values if that is the only view.
+
+        This least noisy view is the one for the label graph.
+        """
         return self.scores[:, min(1, len(self.floors) - 1)]
 
 
@@ -76,9 +83,9 @@ class FaultModel:
     tails: float | None
 
     def probabilities(self, rows: Views) -> Floats:
-        """Returns class probabilities (n, classes).
+        """Returns class probabilities (n, classes), from log densities averaged over usable views.
 
-        Priors start equal, whatever the label counts.
+        The class priors start equal, whatever the label counts.
         """
         densities = np.zeros((len(rows), len(self.classifiers[0].means)))
         weights = rows.usable / rows.usable.sum(axis=1, keepdims=True)
@@ -91,7 +98,10 @@ class FaultModel:
         return probabilities
 
     def novelty_score(self, rows: Views, classes: Ints) -> Floats:
-        """Returns each row's novelty in its worst view, which is above 1 outside its class."""
+        """Returns each row's distance from its class in `classes`; above 1 is outside the class.
+
+        The largest score over the row's usable views counts.
+        """
         novelty_score = np.zeros(rows.usable.shape)
         for label in np.unique(classes):
             members = classes == label
@@ -103,9 +113,10 @@ class FaultModel:
         return worst
 
     def limiting_false_alarms(self, healthy: Views, faults: range) -> "FaultModel":
-        """Returns a copy with each fault's prior lowered until it claims hardly any healthy row.
+        """Returns a copy with each fault's prior lowered until few `healthy` rows get that fault.
 
-        A fault that barely shows in the inputs would otherwise win half of healthy running.
+        The aim is a share of FALSE_ALARMS. A fault that barely shows in the inputs would otherwise
+        be diagnosed in half of healthy running.
         """
         if not len(healthy):
             return self
@@ -117,7 +128,7 @@ class FaultModel:
         return replace(self, classifiers=tuple(lowered))
 
     def allowing_drift(self, healthy: Views) -> "FaultModel":
-        """Returns a copy whose bounds allow for how these rows, in time order, wander."""
+        """Returns a copy with novelty limits widened by the drift in the time-ordered rows."""
         widened = (
             widen_for_drift(bounds, healthy.scores[usable, view], floor)
             for view, (bounds, usable, floor) in enumerate(
@@ -128,7 +139,10 @@ class FaultModel:
 
 
 def fit_memberships(rows: Views, memberships: Floats, settings: FaultSettings) -> FaultModel:
-    """Fits a classifier and novelty limits for each view, to rows with shares in each class."""
+    """Fits a classifier and novelty limits for each view, to rows with soft class labels.
+
+    `memberships` (n, classes) is each row's share in each class.
+    """
     weights = np.where(rows.usable, 1.0, UNUSABLE_WEIGHT)
     # Heavy tails give distant rows a little of every class, which would widen each of them.
     memberships = np.where(memberships >= FAINT * memberships.max(axis=1)[:, None], memberships, 0)
@@ -147,9 +161,10 @@ def fit_memberships(rows: Views, memberships: Floats, settings: FaultSettings) -
 def train(
     rows: Views, classes: Ints, settings: FaultSettings, healthy: Bools | None = None
 ) -> FaultModel:
-    """Learns from rows of which the first `len(classes)` have the classes 0..c-1.
+    """Returns a fault model, trained by propagating the labels to all rows and then refining.
 
-    `healthy` rows stay in class 0, but spread no label to their neighbours.
+    The first `len(classes)` rows are labeled, with the classes 0..c-1. `healthy` rows stay in class
+    0, but spread no label to their neighbours.
     """
     spread = ddlp.propagate(
         rows.smoothest,
@@ -170,7 +185,11 @@ def refine(
     settings: FaultSettings,
     healthy: Bools | None = None,
 ) -> FaultModel:
-    """Fits, takes the model's own probabilities as the unlabeled memberships, and repeats."""
+    """Returns a model fitted by self-training, starting from these class `memberships`.
+
+    Each round refits on the model's own probabilities for the unlabeled rows, until they stop
+    changing or `settings.refinements` rounds have run.
+    """
     memberships = pinned(memberships, classes, healthy)
     model = fit_memberships(rows, memberships, settings)
     for _ in range(settings.refinements):
@@ -182,7 +201,7 @@ def refine(
 
 
 def pinned(memberships: Floats, classes: Ints, healthy: Bools | None) -> Floats:
-    """Returns a copy in which labeled rows have their own class, and `healthy` rows class 0."""
+    """Returns `memberships` with labeled rows fixed to their class, and `healthy` ones to 0."""
     if healthy is not None:
         memberships = np.where(healthy[:, None], np.eye(memberships.shape[1])[0], memberships)
     return ddlp.pin_labeled(memberships, classes)

@@ -46,16 +46,19 @@ class FaultClassifier(Classifier):
 
     @property
     def window(self) -> int:
+        """Returns how many rows of history a diagnosis needs."""
         return self.extractor.window
 
     @property
     def period(self) -> float:
+        """Returns the usual time between samples, in seconds."""
         return self.extractor.period
 
     def summary(self) -> ModelSummary:
         return self.report
 
     def diagnose(self, rows: Rows, at: Ints) -> list[Diagnosis]:
+        """Returns a diagnosis for each row index in `at`, from that row and the recent ones."""
         features = self.extractor.read(rows, at)
         scores = np.clip(self.scaler.apply(features.table), -1e9, 1e9)
         scores[:, :, self.ignored] = 0.0
@@ -68,9 +71,9 @@ class FaultClassifier(Classifier):
     def _diagnose_one(self, raw: Floats, scores: Floats, usable: Bools, running: bool) -> Diagnosis:
         """Diagnoses one sample from its z-scores (views, tags): each tag's value, mean and spread.
 
-        The verdict is the likeliest class, if the sample is within that class's bounds or bears the
-        fault's signature, and else unknown. A stopped plant, or one with most tags missing, gets
-        none.
+        The verdict is the likeliest class, if the sample is within that class's bounds or matches
+        the fault on the tags that it moves most. Otherwise the verdict is unknown, as it is for a
+        stopped plant or with most tags missing.
         """
         missing = np.isnan(scores)
         reasons = tuple(
@@ -107,10 +110,10 @@ class FaultClassifier(Classifier):
         )
 
     def _probabilities(self, seen: dict[int, Floats]) -> Floats:
-        """Returns the class probabilities, from the mean of the log densities in each view.
+        """Returns one sample's class probabilities, from its log densities averaged over views.
 
-        `seen` has for each view the row (classes, tags), with missing readings as each class
-        expects.
+        `seen` maps each view to the sample (classes, tags), with missing readings filled in as each
+        class expects.
         """
         densities = np.zeros(len(self.model.bounds[0].means))
         for view, versions in seen.items():
@@ -120,7 +123,7 @@ class FaultClassifier(Classifier):
         return odds / float(odds.sum())
 
     def _bears_signature(self, row: Floats, label: int) -> bool:
-        """Says whether the row matches this fault on most of the tags that the fault moves far.
+        """Says whether the row matches fault `label` on most tags that the fault moves far.
 
         A tag matches if it is within half the fault's move of the fault's mean. The other tags do
         not count: after a trip, controllers wind up in directions that differ each time.
@@ -136,7 +139,8 @@ class FaultClassifier(Classifier):
     ) -> tuple[tuple[str, float, float], ...]:
         """Returns the tags that most explain the verdict, as (name, contribution, z-score).
 
-        For a fault that is a tag's part in the log odds, and else half its squared z-score.
+        For a fault, the contribution is the tag's part in the log odds against class `healthy`. For
+        a normal or unknown verdict (`label` 0), it is half the tag's squared z-score.
         """
         normal = {v: (row - self.model.bounds[v].means[healthy]) for v, row in rows.items()}
         z_scores = np.array([offset / self.normal_spread[v] for v, offset in normal.items()])
@@ -154,10 +158,12 @@ class FaultClassifier(Classifier):
         )
 
     def _too_few_labels(self) -> Reason:
+        """Returns the reason that says much of the history fits no class, and asks for labels."""
         return Code.FEW_LABELS.reason(
             f"{self.unknown_share:.0%} of the history fits no class either, so this may be healthy "
             "running that nobody has labeled. Label the suggested stretches."
         )
 
     def _no_verdict(self, *reasons: Reason) -> Diagnosis:
+        """Returns an "unknown" diagnosis with equal class probabilities and these reasons."""
         return Diagnosis(UNKNOWN, dict.fromkeys(self.names, 1 / len(self.names)), (), reasons)

@@ -42,7 +42,10 @@ class ClassBounds:
         return novelty_score / self.tolerance
 
     def complete(self, row: Floats, missing: Bools) -> Floats:
-        """Returns the row (c, s) with its missing columns filled in as each class would expect."""
+        """Returns a copy of the row for each class, as (c, s), with `missing` columns imputed.
+
+        Each copy gets that class's conditional mean, given the other columns.
+        """
         completed = row[None].repeat(len(self.means), axis=0)
         if not missing.any():
             return completed
@@ -52,7 +55,11 @@ class ClassBounds:
 
 
 def fit_bounds(scatter: Scatter, floor: float) -> ClassBounds:
-    """Fits each class's limits. `floor` is the least variance, so a still tag may move a little."""
+    """Returns each class's normal distribution and distance limit, for detecting novel rows.
+
+    Small classes' correlations are shrunk. `floor` is added to every variance, so that a constant
+    tag may move a little.
+    """
     size = scatter.means.shape[1]
     shrinkage = (SMALL_CLASS / (SMALL_CLASS + scatter.counts))[:, None, None]
     covariances = scatter.shrunk
@@ -63,10 +70,10 @@ def fit_bounds(scatter: Scatter, floor: float) -> ClassBounds:
 
 
 def widen_for_drift(bounds: ClassBounds, healthy: Floats, floor: float) -> ClassBounds:
-    """Widens the bounds by the drift that healthy rows, in time order, show.
+    """Returns the class bounds widened by the drift in the `healthy` rows, given in time order.
 
-    A plant that has moved will move further, mostly in the same directions, and that is no
-    fault. For a plant that stands still this changes little.
+    A plant that has drifted will drift further, mostly in the same directions, and that is no
+    fault. With fewer than FEWEST_WANDER_ROWS rows, the bounds are unchanged.
     """
     if len(healthy) < FEWEST_WANDER_ROWS:
         return bounds

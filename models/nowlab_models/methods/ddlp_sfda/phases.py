@@ -18,7 +18,11 @@ MAD_TO_SPREAD = 1.4826
 
 
 def recurring_phases(scores: Floats, batches: Texts | None, quiet: Bools) -> list[Ints]:
-    """Returns the typical rows of each stage of a batch, among the `quiet` ones far from faults."""
+    """Splits the batches into stages by progress, and returns each stage's typical row indices.
+
+    Only `quiet` rows, which are far from any labeled fault, count. With fewer than MIN_BATCHES
+    batches, the list is empty.
+    """
     if batches is None or len(set(batches[quiet]) - {""}) < MIN_BATCHES:
         return []
     rows = np.flatnonzero(quiet & (batches != ""))
@@ -39,7 +43,10 @@ def _progress(batches: Texts) -> Floats:
 
 
 def _typical(scores: Floats, members: Ints) -> Ints:
-    """Returns the members near their median, which leaves out faults that nobody labeled."""
+    """Returns the row indices in `members` whose scores are near the group's median on every tag.
+
+    That leaves out faults that nobody labeled.
+    """
     offsets = np.abs(scores[members] - np.median(scores[members], axis=0))
     spread = np.maximum(MAD_TO_SPREAD * np.median(offsets, axis=0), LEAST_SPREAD)
     typical: Ints = members[(offsets / spread).max(axis=1) <= TYPICAL_SPREADS]

@@ -55,15 +55,19 @@ def screen(
 
 
 def _backed_by_neighbours(fits: Bools, voters: Ints) -> Bools:
-    """Marks the rows that fit, and whose neighbours mostly do too.
+    """Marks the rows that are true in `fits`, as are at least CONSENSUS of their neighbours.
 
-    Without that vote, a class creeps into a new fault by way of its mildest rows.
+    `voters` (n, k) lists each row's neighbours. Without their vote, a class creeps into a new fault
+    by way of that fault's mildest rows.
     """
     return np.asarray(fits & (fits[voters].mean(axis=1) >= CONSENSUS))
 
 
 def _starting_memberships(voters: Ints, classes: Ints) -> Floats:
-    """Returns the labels as memberships. A class with too few rows borrows their neighbours."""
+    """Returns class memberships (n, classes): one-hot for labeled rows, and 0 for the others.
+
+    A class with fewer than STARTING_ROWS labeled rows also gets their nearest neighbours.
+    """
     memberships = np.zeros((len(voters), classes.max() + 1))
     for label, count in enumerate(np.bincount(classes)):
         borrowed = (STARTING_ROWS - 1) // count

@@ -13,12 +13,15 @@ NEGLIGIBLE = 1e-6  # memberships below this are skipped, which makes many classe
 
 @dataclass(frozen=True)
 class Scatter:
+    """The size, mean and covariance of each of c classes, over s columns."""
+
     counts: Floats  # (c,) sums of memberships
     means: Floats  # (c, s)
     covariances: Floats  # (c, s, s)
 
     @property
     def shares(self) -> Floats:
+        """Returns each class's share of the total membership."""
         return self.counts / float(self.counts.sum())
 
     @property
@@ -35,21 +38,24 @@ class Scatter:
 
     @property
     def shrunk(self) -> Floats:
-        """Returns class covariances that borrow from the pooled one, since classes may be tiny."""
+        """Returns each class's covariance shrunk towards the pooled one, as classes may be tiny."""
         return (1 - POOLED_SHARE) * self.covariances + POOLED_SHARE * self.within
 
 
 @dataclass(frozen=True)
 class FisherBayes:
+    """A Bayes classifier with one normal distribution for each class, on Fisher directions."""
+
     directions: Floats  # Q, (s, r)
     means: Floats  # (c, s)
     whiteners: Floats  # (c, r, r); each Wᵀ W is the inverse of a class's projected covariance
     log_scales: Floats  # (c,) -½ log det of that covariance
 
     def log_densities(self, rows: Floats, tails: float | None = None) -> Floats:
-        """Returns log densities (n, c) up to a constant: Gaussian, or Student's t with `tails`.
+        """Returns each row's log density in each class (n, c), up to a constant.
 
-        `rows` is (n, s), or (c, n, s) to show each class its own version of them.
+        The density is Gaussian, or Student's t with `tails` degrees of freedom. `rows` is (n, s),
+        or (c, n, s) to give each class its own version of the rows.
         """
         offsets = rows @ self.directions - (self.means @ self.directions)[:, None]
         white = offsets @ self.whiteners.transpose(0, 2, 1)
@@ -86,9 +92,11 @@ def class_scatter(rows: Floats, memberships: Floats) -> Scatter:
 
 
 def fisher_directions(scatter: Scatter, omega: float, rank: int) -> Floats:
-    """Returns the `rank` largest solutions of (ω Sb + (1-ω) St) q = λ (ω Sw + (1-ω) I) q.
+    """Returns the `rank` directions (s, rank) that best separate the classes, best first.
 
-    ω = 1 is Fisher's discriminant analysis and ω = 0 is principal component analysis.
+    They solve (ω Sb + (1-ω) St) q = λ (ω Sw + (1-ω) I) q, for the between-class, total and
+    within-class scatter. ω = 1 is Fisher's discriminant analysis and ω = 0 is principal component
+    analysis.
     """
     within, between = scatter.within, scatter.between
     size = len(within)
@@ -99,6 +107,7 @@ def fisher_directions(scatter: Scatter, omega: float, rank: int) -> Floats:
 
 
 def fit_fisher_bayes(scatter: Scatter, omega: float, rank: int) -> FisherBayes:
+    """Returns a classifier with a normal distribution for each class, on Fisher directions."""
     directions = fisher_directions(scatter, omega, rank)
     projected = directions.T @ scatter.shrunk @ directions
     factors = np.linalg.cholesky(projected + 1e-6 * np.eye(directions.shape[1]))

@@ -46,10 +46,12 @@ class TrainingRows:
 
     @property
     def labeled(self) -> Bools:
+        """Marks the rows that have a label."""
         return np.asarray(self.labels != "")
 
     @property
     def names(self) -> tuple[str, ...]:
+        """Returns the class names: "normal" first, and then the labeled faults in sorted order."""
         return (NORMAL, *sorted(set(self.labels) - {"", NORMAL}))
 
 
@@ -104,7 +106,10 @@ def train_classifier(data: TrainingData) -> Classifier:
 
 
 def _usable_rows(data: TrainingData, params: FaultParams) -> Rows:
-    """Reads rows of a running plant that have at least half of the usual number of readings."""
+    """Reads the training rows in which the plant runs and at least half of the readings exist.
+
+    The half is of the fullest row's count. Raises NotEnoughDataError with fewer than MIN_ROWS rows.
+    """
     spec = data.spec
     lead = max(params.recent, 20)
     rows = read_rows(data.history, data.fault_labels, len(spec.inputs), params.max_rows, lead)
@@ -154,9 +159,9 @@ def _training_rows(
 
 
 def _robust_scaler(table: Floats) -> Scaler:
-    """Fits a scaler that a few spikes cannot move.
+    """Returns a mean and scale for each view and tag, with the extreme 0.1% at each end clipped.
 
-    A constant tag's scale is a tenth of its size.
+    So a few spikes cannot move them. A constant tag's scale is a tenth of its value.
     """
     mean, scale = np.zeros(table.shape[1:]), np.ones(table.shape[1:])
     for index in np.ndindex(mean.shape):
@@ -169,6 +174,7 @@ def _robust_scaler(table: Floats) -> Scaler:
 
 
 def _require_classes(pool: TrainingRows) -> None:
+    """Raises NotEnoughDataError unless some rows are labeled normal, and some as a fault."""
     wanted = []
     if NORMAL not in pool.labels:
         wanted.append(f'healthy running as "{NORMAL}"')
@@ -211,9 +217,9 @@ def _train(pool: TrainingRows, params: FaultParams) -> tuple[FaultModel, Bools]:
 
 
 def _with_phases(pool: TrainingRows, groups: list[Ints], quiet: Bools) -> list[Ints]:
-    """Returns the classes' rows with a further healthy class for each phase of a batch.
+    """Returns each class's row indices, `groups`, plus a healthy class for each batch phase.
 
-    Rows of long ranges labeled normal go to their phases too. Class 0 keeps a sample of them.
+    Rows of long ranges labeled normal move to their phases too. Class 0 keeps a sample of them.
     """
     candidates = quiet | (pool.labels == NORMAL)
     candidates[groups[0][:: -(-len(groups[0]) // MIN_ROWS)]] = False

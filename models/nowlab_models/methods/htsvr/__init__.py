@@ -16,6 +16,7 @@ class HtsvrParams(HelpSettings, TsvrSettings):
     helper: Literal["gp", "neighbours"] = "gp"  # the paper has the second
 
     def __post_init__(self) -> None:
+        """Validates both the help-training settings and the TSVR settings."""
         HelpSettings.__post_init__(self)
         TsvrSettings.__post_init__(self)
 

@@ -19,7 +19,10 @@ class AuxiliaryLabels:
 
 
 def whitener(x: Floats) -> Floats:
-    """Returns W such that |(a - b) W| is the Mahalanobis distance, without flat directions."""
+    """Returns the matrix W that whitens `x`, so that |(a - b) W| is the Mahalanobis distance.
+
+    Directions in which `x` does not vary are dropped.
+    """
     scaler = Scaler.fit(x)
     scaled = scaler.apply(x)
     values, vectors = np.linalg.eigh(scaled.T @ scaled / max(len(x) - 1, 1))
@@ -33,9 +36,10 @@ def label_by_neighbours(
 ) -> AuxiliaryLabels:
     """Labels each pool row with its neighbours' mean, and scores how much adding it would help.
 
-    Given `labels` are used instead. The score is the fall in RMSE on the row's labeled neighbours.
-    It needs no refit: a new row changes a neighbour's prediction only by displacing that one's
-    farthest.
+    If `labels` are given, they replace those means. The score is the fall in the
+    k-nearest-neighbour RMSE on the row's labeled neighbours. That needs no refit: the new row
+    changes a neighbour's prediction only by displacing the farthest of that neighbour's own
+    neighbours.
     """
     matrix = whitener(x)
     x, pool = x @ matrix, pool @ matrix

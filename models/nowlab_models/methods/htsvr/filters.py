@@ -15,10 +15,10 @@ PASSED = 0.9  # by each filter; on the replay cases, stricter ones cost accuracy
 def confident_rows(
     x: Floats, y: Floats, pool: Floats, labels: Floats, tsvr: TsvrSettings, neighbours: int
 ) -> Ints:
-    """Returns the indices of the pool's rows (u, m) whose pseudo-`labels` pass both filters.
+    """Returns the indices of the pool's rows (u, m) whose pseudo-`labels` pass two filters.
 
-    The first keeps those that most help a nearest-neighbour learner on the real rows `x`, `y`. The
-    second keeps those of them that leave TSVR the least error on the real rows.
+    The first keeps the rows that most help a nearest-neighbour learner on the real rows `x`, `y`.
+    Of those, the second keeps the rows whose addition leaves TSVR the least error on the real rows.
     """
     if not len(pool):
         return np.empty(0, np.int64)
@@ -42,5 +42,5 @@ def errors_after_adding(fit: TsvrFit, y: Floats, rows: Floats, labels: Floats) -
 
 
 def _least(scores: Floats) -> Ints:
-    """Returns the indices of the share PASSED of the scores that are lowest."""
+    """Returns the indices of the lowest scores, lowest first, keeping the share PASSED of all."""
     return np.argsort(scores, kind="stable")[: ceil(PASSED * len(scores))]

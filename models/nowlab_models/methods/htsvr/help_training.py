@@ -47,6 +47,7 @@ class HelpSettings:
     seed: Count = 0
 
     def __post_init__(self) -> None:
+        """Raises ValueError for a count that is out of range, or an unknown choice."""
         require_count(0, rounds=self.rounds, seed=self.seed)
         require_count(1, pool=self.pool, shortlist=self.shortlist, neighbours=self.neighbours)
         require_choice("strategy", self.strategy, get_args(Strategy))
@@ -81,9 +82,10 @@ def help_train(
     settings: HelpSettings,
     keys: Floats | None = None,
 ) -> HelpTrained:
-    """Help-trains TSVR from scratch on rows (n, m), targets (n,) and unlabeled rows (u, m).
+    """Trains TSVR on labeled rows, adding one pseudo-label from `unlabeled` in each round.
 
-    `keys` (u,) name the unlabeled rows, by sample time for example; by default, by position.
+    `x` is (n, m), `y` (n,) and `unlabeled` (u, m). `keys` (u,) name the unlabeled rows, by sample
+    time for example; by default, by position.
     """
     data = _HelpData.of(x, y, unlabeled, keys, ())
     return _run(data, tsvr, settings, [], range(1, settings.rounds + 1))
@@ -98,10 +100,11 @@ def update_help_training(
     labeled_keys: Floats | Sequence[float] = (),
     rounds: int = 3,
 ) -> HelpTrained:
-    """Refits on all present labels with the earlier tuning and pseudo-labels, and adds a few.
+    """Refits TSVR on `x`, `y` and the earlier pseudo-labels, and adds `rounds` new pseudo-labels.
 
-    The scaling must be that of `earlier`. Rows in `labeled_keys` have a real label now: they
-    lose their pseudo-label and get no other. The oldest pseudo-labels make room for the new.
+    The settings are those of `earlier`, and the scaling must be too. Rows in `labeled_keys` have a
+    real label now: they lose their pseudo-label and get no other. The oldest pseudo-labels make
+    room for the new.
     """
     require_count(0, rounds=rounds)
     data = _HelpData.of(x, y, unlabeled, keys, labeled_keys)
@@ -129,6 +132,10 @@ class _HelpData:
         keys: Floats | None,
         labeled_keys: Floats | Sequence[float],
     ) -> "_HelpData":
+        """Validates and bundles the rows. Raises ValueError for a wrong shape or non-finite value.
+
+        Without `keys`, the unlabeled rows are keyed by position.
+        """
         x, y = finite_labeled_rows(x, y)
         unlabeled = rows_of_width(unlabeled, x.shape[1])
         require_finite(unlabeled, "unlabeled rows")
@@ -143,7 +150,7 @@ class _HelpData:
         return inputs, np.append(self.y, [row.value for row in pseudo])
 
     def draw(self, pseudo: Sequence[PseudoRow], size: int, rng: np.random.Generator) -> Ints:
-        """Draws up to `size` rows that have no label of either kind, in random order."""
+        """Returns the indices of up to `size` random rows with no real label or pseudo-label."""
         taken = [*self.labeled_keys, *(row.key for row in pseudo)]
         count = min(len(self.keys), size + len(taken))
         drawn = rng.choice(len(self.keys), count, replace=False)
@@ -157,7 +164,11 @@ def _run(
     pseudo: list[PseudoRow],
     numbers: range,
 ) -> HelpTrained:
-    """Adds one pseudo-label for each round in `numbers`, and then fits TSVR to all labels."""
+    """Adds one pseudo-label for each round in `numbers`, and returns TSVR fitted to all labels.
+
+    `pseudo` is changed in place, and keeps only the newest `settings.rounds` pseudo-labels. The
+    rounds end early if no unlabeled row is left.
+    """
     stopped: Stop = "rounds_done"
     last = numbers.start - 1
     for number in numbers:
@@ -181,7 +192,11 @@ def _choose(
     settings: HelpSettings,
     number: int,
 ) -> PseudoRow:
-    """Picks the pool's row that passes both filters best, and returns it with its label."""
+    """Returns the best row of the pool to pseudo-label in round `number`, with its TSVR label.
+
+    It shortlists the rows that most help the nearest-neighbour learner (any rows, in
+    self-training), and picks the one whose addition leaves TSVR the least training error.
+    """
     x, y = data.enlarged(pseudo)
     fit, rows = solve_tsvr(x, y, tsvr), data.unlabeled[pool]
     auxiliary = label_by_neighbours(x, y, rows, settings.neighbours)
@@ -210,7 +225,10 @@ def _choose(
 def _error_after_adding(
     fit: TsvrFit, y: Floats, row: Floats, label: float, evaluation: Evaluation
 ) -> float:
-    """Returns TSVR's RMSE on the rows that it had, after a refit with one more."""
+    """Returns TSVR's RMSE on its training rows, after a refit with `row` and `label` added.
+
+    The "cheap" evaluation keeps the old kernel centres, and "exact" fits from scratch.
+    """
     if evaluation == "cheap":
         fitted = refit_with_row(fit, y, row, label)
     else:

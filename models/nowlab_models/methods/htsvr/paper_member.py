@@ -25,9 +25,9 @@ FIRST_ROUNDS = 5  # at a tuning; each later result adds one
 
 @dataclass(frozen=True)
 class PaperMember(Member):
-    """TSVR that labels rows for itself.
+    """An ensemble member that is a TSVR which pseudo-labels unlabeled rows for itself.
 
-    They carry over, so it must be told of each result in turn.
+    The pseudo-labels carry over between fits, so the member must be given each result in turn.
     """
 
     slow: ClassVar[bool] = True
@@ -38,30 +38,39 @@ class PaperMember(Member):
 
     @property
     def params(self) -> dict[str, Any]:
+        """Returns the TSVR and help-training settings, as plain JSON values."""
         return self.tsvr.params | asdict(self.trained.settings) | {"helper": "neighbours"}
 
     @property
     def rows_used(self) -> int:
+        """Returns the number of training rows that have a real label."""
         return len(self.trained.model.rows) - len(self.trained.pseudo_labels)
 
     @property
     def help_counts(self) -> tuple[int, int, int]:
+        """Returns the numbers of updates, of pseudo-labels made, and of pseudo-labels kept."""
         made = self.trained.rounds_run
         return max(made - FIRST_ROUNDS, 0) + 1, made, len(self.trained.pseudo_labels)
 
     def predict(self, query: Query) -> float:
+        """Returns the help-trained TSVR's estimate, in the target's unit."""
         return replace(self.tsvr, model=self.trained.model).predict(query)
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        """Returns a prediction for each step's row, from a refit on the step's visible rows."""
         return np.array(
             [self.after(library, s.visible, 0).predict(Query.of(library, s.row)) for s in steps]
         )
 
     def fitted(self, library: Library) -> "PaperMember":
+        """Returns a copy refitted on the library's trusted rows, with no new pseudo-label."""
         return self.after(library, np.flatnonzero(library.trusted), rounds=0)
 
     def follow(self, library: Library, steps: Sequence[Step]) -> tuple["PaperMember", Floats]:
-        """Predicts each step, then learns from it and adds a pseudo-label."""
+        """Predicts each step's row, and then refits with its result and one more pseudo-label.
+
+        Returns the final member and the predictions.
+        """
         member, predicted = self, []
         for step in steps:
             predicted.append(member.predict_steps(library, [step])[0])
@@ -78,6 +87,7 @@ class PaperMember(Member):
         return replace(self, trained=trained)
 
     def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
+        """Returns the current pseudo-labels in the target's unit, each flagged with `kept`."""
         return tuple(
             PseudoLabel(row.key, self.tsvr.warp.undo(row.value), row.round, row.confidence, kept)
             for row in self.trained.pseudo_labels
@@ -87,6 +97,10 @@ class PaperMember(Member):
 def tune_paper_member(
     context: TuningContext, tsvr: TsvrMember, fixed: Mapping[str, Any]
 ) -> PaperMember:
+    """Returns a member that help-trains the tuned `tsvr` with its first few pseudo-labels.
+
+    `fixed` holds the settings that the user has set.
+    """
     library, pool, pool_times = context.library, context.pool.features, context.pool.times
     settings = HelpSettings(**{"rounds": 20, **params_for(HelpSettings, fixed)})
     x, y = tsvr.training_rows(library, np.flatnonzero(library.trusted))

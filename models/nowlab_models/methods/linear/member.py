@@ -31,19 +31,23 @@ class LinearMember(Member):
     posterior: Posterior
 
     def predict(self, query: Query) -> float:
+        """Returns the intercept, plus the disturbance at the query's time, plus gains . inputs."""
         found = self.posterior
         level = found.intercept + found.disturbance_at(query.time)
         return level + float(query.features[self.columns] @ found.gains)
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        """Returns a prediction for each step's row, from a refit on the step's visible rows."""
         return np.array(
             [self._on(library, s.visible).predict(Query.of(library, s.row)) for s in steps]
         )
 
     def fitted(self, library: Library) -> "LinearMember":
+        """Returns a copy fitted on the library's trusted rows."""
         return self._on(library, np.flatnonzero(library.trusted))
 
     def linear_form(self) -> tuple[float, Floats]:
+        """Returns the fitted intercept and gains."""
         return self.posterior.intercept, self.posterior.gains
 
     def _on(self, library: Library, rows: Ints) -> "LinearMember":
@@ -53,6 +57,10 @@ class LinearMember(Member):
 
 
 def tune_linear(context: TuningContext, _: Mapping[str, Any]) -> LinearMember:
+    """Returns a linear member fitted on the trusted rows, with a prior that shrinks weak gains.
+
+    The gains of governed inputs are fixed at 0, since the gain model supplies their effect.
+    """
     columns, gain_model = context.dynamics.examined_columns, context.gain_model
     rows = _observations(context.library, np.flatnonzero(context.library.trusted), columns)
     stds = relevance_stds(rows, gain_model.disturbances, gain_model.feedback.reacting)
@@ -62,5 +70,6 @@ def tune_linear(context: TuningContext, _: Mapping[str, Any]) -> LinearMember:
 
 
 def _observations(library: Library, rows: Ints, columns: Ints) -> Observations:
+    """Returns these library rows' times, feature `columns` and targets, sorted by time."""
     x = library.features[np.ix_(rows, columns)]
     return Observations.of(library.times[rows], x, library.targets[rows])

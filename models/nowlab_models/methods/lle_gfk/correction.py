@@ -45,7 +45,9 @@ class Points:
 
 
 def covariance(source: SourceModel, points: Points, others: Points | None = None) -> Floats:
-    """Returns that (n, k) between two sets of points, or that (n, n) of results at one, with noise.
+    """Returns the bias GP's covariance (n, k) between `points` and `others`.
+
+    Without `others`, it is the covariance (n, n) of lab results at `points`, with their noise.
 
     k = basis.basis' + variance (UNKNOWN_LEVEL + DRIFT_SHARE exp(-|dt| / drift_time))
     """
@@ -57,7 +59,7 @@ def covariance(source: SourceModel, points: Points, others: Points | None = None
 
 @dataclass(frozen=True)
 class BiasGp:
-    """That process, conditioned on some results."""
+    """A Gaussian process of the source models' error, fitted to the new mode's lab results."""
 
     source: SourceModel
     points: Points
@@ -67,6 +69,7 @@ class BiasGp:
 
     @classmethod
     def fit(cls, source: SourceModel, points: Points, values: Floats) -> "BiasGp":
+        """Fits the GP to the residuals of lab `values` from the source models' means."""
         offset = float(np.median(values - points.means))
         factor = cholesky_factor(covariance(source, points))
         return cls(source, points, offset, values - points.means - offset, factor)
@@ -93,13 +96,18 @@ class Correction:
 
     @property
     def predicted(self) -> ErrorRecord:
+        """Returns the error record of only those results for which an estimate could be made."""
         return self.record[np.isfinite(self.record.values)]
 
 
 def correct(
     spec: SensorSpec, source: SourceModel, history: History, results: Sequence[LabResult]
 ) -> Correction:
-    """Judges the newest results, and fits the bias GP to those that are sound."""
+    """Returns the correction that the new mode's newest lab results make to the source models.
+
+    It checks the results for outliers and level shifts, fits the bias GP to the trusted ones,
+    records the prediction errors, and builds the status checker.
+    """
     reader, labels = HistoryReader(history, spec), Labels.of(results[-MAX_RESULTS:])
     labels = labels[reader.usable(labels)]
     readings = source.inputs.at_results(reader, labels)
@@ -126,9 +134,9 @@ def correct(
 def _fitted(
     source: SourceModel, labels: Labels, points: Points, values: Floats, rows: Bools
 ) -> BiasGp | None:
-    """Fits the bias to the exact results among `rows`, or returns None if there are none.
+    """Returns the bias GP fitted to the masked `rows`, or None if all are censored results.
 
-    A bound such as "< 0.1" can refine an offset, but not set one.
+    A censored result such as "< 0.1" can refine an offset, but not set one.
     """
     exact = rows & (labels.sides == 0)
     return BiasGp.fit(source, points[rows], values[rows]) if exact.any() else None
@@ -137,7 +145,11 @@ def _fitted(
 def _record(
     source: SourceModel, labels: Labels, points: Points, judgement: Judgement
 ) -> ErrorRecord:
-    """Predicts each result from those that were known when it was drawn. NaN if none were."""
+    """Returns the error record from predicting each lab result with a GP on the earlier ones.
+
+    The GP uses the trusted results that were known when the sample was drawn or, if none of those
+    is exact, all earlier trusted ones. With no exact result to use, the estimate is NaN.
+    """
     values, (estimates, stds, last_lab) = labels.values.copy(), np.full((3, len(labels)), np.nan)
     values[labels.sides != 0] = np.nan  # until an earlier exact result says what a bound means
     scored, levels = judgement.on_arrival()
@@ -160,9 +172,10 @@ def _record(
 
 
 def evidence_of(spec: SensorSpec, source: SourceModel, correction: Correction) -> LabEvidence:
-    """Returns what the new mode's results say of the transfer's error.
+    """Returns the lab evidence that sizes the interval, from the errors on the new mode's results.
 
-    What the source leads one to expect counts as a first result that missed by a half-width.
+    A made-up first result, which misses by the half-width expected from the source, acts as a
+    prior.
     """
     mean, record = np.r_[source.ensemble.source_mean], correction.predicted
     std = np.sqrt([2 * source.variance]) if correction.bias else np.r_[source.ensemble.blind_std]

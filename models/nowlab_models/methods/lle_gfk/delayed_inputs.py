@@ -16,13 +16,14 @@ from nowlab_models.preprocessing.training_inputs import read_lagged_inputs
 
 @dataclass(frozen=True)
 class DelayedInputs:
-    """One mode's inputs."""
+    """Passes each input of one operating mode through its dead time and lag."""
 
     preprocessor: Preprocessor
     filters: DelayFilters
 
     @classmethod
     def of(cls, preprocessor: Preprocessor, responses: tuple[Response, ...]) -> "DelayedInputs":
+        """Builds the delay filters from `responses`. A tag with no response gets no delay."""
         delays = dict.fromkeys(range(len(preprocessor.spec.inputs)), (0.0, 0.0))
         delays |= {one.tag: (one.dead_time, one.lag) for one in responses}
         return cls(preprocessor, DelayFilters.of(preprocessor.grid, delays))
@@ -33,7 +34,10 @@ class DelayedInputs:
         return self.filters.apply(scores) * profile.scale + profile.centre
 
     def at_results(self, reader: HistoryReader, labels: Labels) -> Floats:
-        """Returns the delayed readings (n, tags), read in pieces to spare memory."""
+        """Returns the delayed readings (n, tags) at each lab result.
+
+        They are read in pieces, to spare memory.
+        """
         pieces = (labels[at : at + RECENT_ROWS] for at in range(0, len(labels) or 1, RECENT_ROWS))
         scores = (read_lagged_inputs(self.preprocessor, reader, piece)[1] for piece in pieces)
         return np.vstack(list(map(self.readings, scores)))
@@ -42,7 +46,10 @@ class DelayedInputs:
 def find_delays(
     preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
 ) -> tuple[Response, ...]:
-    """Returns the clearest response of each tag that acts late, from the newest results."""
+    """Returns the strongest response of each tag, if that has a dead time or a lag.
+
+    It uses the newest RECENT_ROWS results, and returns nothing if the sensor has dynamics off.
+    """
     if not preprocessor.spec.dynamics:
         return ()
     labels = labels[-RECENT_ROWS:]

@@ -13,10 +13,11 @@ def principal_subspace(rows: Floats, dimension: int) -> Floats:
 
 
 def geodesic_flow_kernel(source: Floats, target: Floats) -> Floats:
-    """Returns G = ∫ H(t) H(t)ᵀ dt along the geodesic H(t) = A cos(tθ) + B sin(tθ) of two bases.
+    """Returns the geodesic flow kernel (tags, tags) between two orthonormal subspace bases.
 
-    B comes from the part of the target outside the source, so any dimension up to the number of
-    tags works, not only up to half of it.
+    It is G = ∫ H(t) H(t)ᵀ dt along the geodesic H(t) = A cos(tθ) + B sin(tθ). B comes from the part
+    of the target outside the source, so any dimension up to the number of tags works, not only up
+    to half of that.
     """
     left, cosines, right = np.linalg.svd(source.T @ target)
     start = source @ left

@@ -22,7 +22,10 @@ class Embedding:
     components: Ints  # (n,) which connected part of the graph each row is in
 
     def place(self, rows: Floats) -> Floats:
-        """Coordinates of new rows: the mix of library rows that rebuilds each one best."""
+        """Returns the embedding coordinates of new rows, as weighted means of their neighbours'.
+
+        The weights are those that best rebuild each row from its nearest library rows.
+        """
         placed = np.empty((len(rows), self.coordinates.shape[1]))
         for start in range(0, len(rows), CHUNK):
             part = rows[start : start + CHUNK]
@@ -33,7 +36,10 @@ class Embedding:
 
 
 def barycentric_weights(rows: Floats, library: Floats, links: Ints) -> Floats:
-    """Solves (C + ridge·trace(C)·I) w = 1 for each row, and scales w to sum to 1."""
+    """Returns the weights (n, k) that best rebuild each row from its `links` in the library.
+
+    It solves (C + ridge·trace(C)·I) w = 1 for the local Gram matrix C, and scales w to sum to 1.
+    """
     grams = local_grams(rows, library, links)
     diagonal_sums = np.trace(grams, axis1=1, axis2=2)
     grams += (
@@ -47,9 +53,10 @@ def barycentric_weights(rows: Floats, library: Floats, links: Ints) -> Floats:
 
 
 def embed(rows: Floats, neighbours: int, dimension: int) -> Embedding:
-    """Embeds the rows by the smallest eigenvectors of (I - W)ᵀ(I - W).
+    """Returns the locally linear embedding of the rows, in up to `dimension` coordinates.
 
-    It skips one null vector for each component of the graph.
+    The coordinates are the smallest eigenvectors of (I - W)ᵀ(I - W), for neighbour weights W. One
+    null vector is skipped for each connected component of the graph.
     """
     distances = cdist(rows, rows, "sqeuclidean")
     np.fill_diagonal(distances, np.inf)
@@ -63,4 +70,5 @@ def embed(rows: Floats, neighbours: int, dimension: int) -> Embedding:
 
 
 def _nearest(distances: Floats, count: int) -> Ints:
+    """Returns the column indices of the `count` smallest distances in each row, in index order."""
     return np.sort(np.argpartition(distances, count - 1, axis=1)[:, :count], axis=1)

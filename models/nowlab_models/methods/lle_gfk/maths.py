@@ -36,13 +36,15 @@ class LleGfkSettings:
 
 @dataclass(frozen=True)
 class GraphReport:
+    """How well the neighbour graph joins the target mode's rows to the source mode's."""
+
     components: int
     reached: float  # the share of target rows that have a source row among their neighbours
     connected: float  # the share of target rows in a part of the graph that holds source rows
 
     @property
     def split(self) -> bool:
-        """Tells whether most of the target is cut off from the source."""
+        """Says whether most target rows have no path in the graph to any source row."""
         return self.connected < 0.5
 
 
@@ -57,6 +59,7 @@ class LleGfk:
     graph: GraphReport | None
 
     def predict(self, rows: Floats) -> Floats:
+        """Returns estimates (n,): rows are scaled, embedded, mapped by the kernel and regressed."""
         scores = self.scaler.apply(rows)[:, self.varying]
         if self.embedding is not None:
             scores = self.embedding.place(scores)
@@ -99,7 +102,10 @@ def cross_validated_pls(
 
 
 def _inspect(embedding: Embedding, sources: int) -> GraphReport:
-    """Measures how well the neighbour graph links the target's rows to the source's."""
+    """Returns a report on how well the neighbour graph links target rows to source rows.
+
+    The first `sources` rows of the embedding are the source's.
+    """
     parts = embedding.components
     reached = embedding.links[sources:].min(axis=1) < sources
     connected = np.isin(parts[sources:], parts[:sources])

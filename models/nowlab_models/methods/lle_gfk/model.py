@@ -45,6 +45,8 @@ SPLIT = Code.GRAPH_SPLIT.reason(
 
 @dataclass(frozen=True)
 class TransferModel(Regressor):
+    """A regressor for a new mode: the source's models, corrected by the mode's lab results."""
+
     spec: SensorSpec
     settings: LleGfkSettings
     source_model: SourceModel
@@ -58,26 +60,32 @@ class TransferModel(Regressor):
 
     @property
     def delays(self) -> Mapping[int, tuple[float, float]]:
+        """Returns (dead time, lag) in seconds by input index, for the inputs that have a delay."""
         return self.source_model.ranking.delays
 
     @property
     def window(self) -> int:
+        """Returns how many rows of history an estimate needs."""
         return self._preprocessor.grid.window
 
     @property
     def period(self) -> float:
+        """Returns the usual time between samples, in seconds."""
         return self._preprocessor.grid.period
 
     @property
     def reach(self) -> float:
+        """Returns the seconds that `window` rows should span."""
         return self._preprocessor.grid.reach
 
     @property
     def tuned_on(self) -> int:
+        """Returns how many source and target results there were at the last tuning."""
         return self.results_at_tuning
 
     @property
     def suspects(self) -> Mapping[int, str]:
+        """Returns why each untrusted lab result is suspect, by the result's key."""
         return why_suspect(self.spec.target, self.correction.labels, self.correction.trusted)
 
     def predict(self, values: Floats) -> Floats:
@@ -86,19 +94,28 @@ class TransferModel(Regressor):
         return ensemble.source_mean + ensemble.prior(values)[0]
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        """Returns an estimate for each row index in `at`. Raises ValueError for another method."""
         if method != NAME:
             raise ValueError(f"this model answers for {NAME}, not {method!r}")
         estimator = self._estimator()
         return [estimator.estimate(self._preprocessor.apply(rows, int(i)), explain) for i in at]
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
+        """Returns for each row index in `at` where the target settles if inputs stand still."""
         return [self._estimator().heading(self._preprocessor.apply(rows, int(i))) for i in at]
 
     def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
+        """Returns the target's response over time to stepping the inputs by `changes`.
+
+        The steps are in engineering units, and are made at row `index`.
+        """
         return self._estimator().what_if(self._preprocessor.apply(rows, index), changes)
 
     def gains(self, method: str) -> list[Gain]:
-        """Returns the gains, none of them identified, since they come from another plant."""
+        """Returns each input's gain, measured by stepping the model, with its dead time and lag.
+
+        No gain counts as identified, since they all come from another plant.
+        """
         preprocessor, estimator = self._preprocessor, self._estimator()
         time, lags = self.correction.labels.drawn.max(initial=0), len(preprocessor.grid.lags)
         gains = probe_gains(
@@ -134,10 +151,12 @@ class TransferModel(Regressor):
         return replace(self, correction=pinned, evidence=evidence)
 
     def trial_errors(self) -> Mapping[int, float]:
+        """Returns the error of predicting each scored result from earlier ones, by result key."""
         record = self.correction.predicted[self.correction.predicted.scored]
         return dict(zip(record.labels.keys.tolist(), record.errors.tolist(), strict=True))
 
     def summary(self) -> ModelSummary:
+        """Returns the settings, metrics, row count, time span and tags in order of importance."""
         source_model, shares = self.source_model, self.source_model.ranking.shares
         first, last = source_model.target_span
         drawn = self.correction.labels.drawn
@@ -152,6 +171,7 @@ class TransferModel(Regressor):
         )
 
     def _metrics(self) -> dict[str, Any]:
+        """Returns the summary's figures: row counts, errors, and how the graph joins the modes."""
         source_model, graph = self.source_model, self.source_model.ensemble.embedded.graph
         metrics = {
             "source_results": source_model.rows,
@@ -169,6 +189,7 @@ class TransferModel(Regressor):
         return metrics
 
     def _estimator(self) -> "_TransferEstimator":
+        """Returns the object that makes estimates from this model, with interval and status."""
         correction = self.correction
         return _TransferEstimator(correction.checker, self.evidence, self)
 
@@ -178,17 +199,22 @@ class _TransferEstimator(EstimatePath):
     model: TransferModel
 
     def values(self, times: Floats, readings: Floats) -> tuple[Floats, Floats]:
-        """Returns means (n,) and standard deviations (n,). With no results, they are LLE-GFK's."""
+        """Returns the estimates (n,) and their standard deviations (n,), for delayed readings.
+
+        They come from the bias GP, or from LLE-GFK alone until a lab result has set the level.
+        """
         ensemble, bias = self.model.source_model.ensemble, self.model.correction.bias
         if bias is not None:
             return bias.predict(Points(times, *ensemble.prior(readings)))
         return ensemble.embedded.predict(readings), np.full(len(times), ensemble.blind_std)
 
     def value(self, scores: Floats, time: float) -> float:
+        """Returns the lab-corrected estimate for one sample's z-scores (lags, tags)."""
         readings = self.model.source_model.inputs.readings(scores)
         return float(self.values(np.r_[time], readings[None])[0][0])
 
     def draft(self, lagged: LaggedInputs, explain: bool) -> RawEstimate:
+        """Returns one sample's value, bias, std, transfer reasons and, if asked, explanation."""
         readings = self.model.source_model.inputs.readings(lagged.scores)
         value, std = np.ravel(self.values(np.r_[lagged.time], readings[None])).tolist()
         corrected = self.model.correction.bias is not None
@@ -197,7 +223,10 @@ class _TransferEstimator(EstimatePath):
         return RawEstimate(value, bias, std, self._reasons(), why)
 
     def _reasons(self) -> list[Reason]:
-        """Says how far the new mode's results verify the transfer."""
+        """Returns the status reasons that are special to a transfer.
+
+        They are: no lab result has checked the level, too few have, or the modes do not overlap.
+        """
         graph, bias = self.model.source_model.ensemble.embedded.graph, self.model.correction.bias
         found = [UNVERIFIED] if bias is None else []
         if graph is not None and graph.split:

@@ -39,13 +39,14 @@ class SourceEnsemble:
     blind_std: float  # of an estimate's error, before any result has shown the target's level
 
     def scores(self, rows: Floats) -> Floats:
+        """Returns the rows as clipped z-scores, centred on the target mode's mean."""
         return np.clip(self.scaler.apply(rows), -SCORE_LIMIT, SCORE_LIMIT)
 
     def prior(self, rows: Floats) -> tuple[Floats, Floats]:
-        """Returns the members' weighted mean (n,), up to an unknown offset, and a basis (n, b).
+        """Returns the source models' weighted mean (n,), up to an offset, and an error basis.
 
-        The basis holds the ways in which that mean may be wrong, each at its prior standard
-        deviation.
+        Each column of the basis (n, b) is one way in which that mean may be wrong, scaled to its
+        prior standard deviation.
         """
         scores = self.scores(rows)
         members = np.zeros((len(rows), len(self.weights)))
@@ -61,9 +62,10 @@ class SourceEnsemble:
 def fit_source_ensemble(
     source: Floats, y: Floats, target: Floats, embedded: LleGfk
 ) -> SourceEnsemble:
-    """Fits the source's models to its rows (n, tags), in time order, and its values (n,).
+    """Fits two ridge regressions and PLS to the source, and combines them with `embedded`.
 
-    `target` is the new mode's rows (u, tags).
+    `source` (n, tags) is in time order, with values `y` (n,). `target` is the new mode's rows (u,
+    tags), and `embedded` is the fitted LLE-GFK model.
     """
     own = Scaler.fit(source)
     scores = own.apply(source)
@@ -98,22 +100,26 @@ def fit_source_ensemble(
 
 
 def _overlap(source: Scaler, target: Floats, embedded: LleGfk) -> float:
-    """Returns the embedded member's weight, which is high only where the two modes mingle."""
+    """Returns the LLE-GFK model's weight in the ensemble, by how much the two modes overlap.
+
+    The weight is from 0 to 0.7. Without a neighbour graph, only the modes' means are compared.
+    """
     if embedded.graph is None:
         return 0.25 * (float(np.abs(source.apply(target).mean(axis=0)).max()) < 3)
     return 0.7 * embedded.graph.reached if embedded.graph.reached >= 0.25 else 0.0
 
 
 def _ridge_slopes(x: Floats, y: Floats, ridge: float) -> Floats:
+    """Returns the coefficients of a ridge regression, with a penalty of `ridge` for each row."""
     from sklearn.linear_model import Ridge  # late, since it takes seconds to import
 
     return np.asarray(Ridge(ridge * len(y)).fit(x, y).coef_)
 
 
 def _cross_validated_ridge(x: Floats, y: Floats) -> tuple[float, float]:
-    """Returns the best of RIDGES and its RMSE, on contiguous folds.
+    """Returns the penalty in RIDGES with the least RMSE on contiguous folds, and that RMSE.
 
-    Each ridge gets its own copy of y.
+    One fit tries all penalties, each on its own copy of y.
     """
     from sklearn.linear_model import Ridge
     from sklearn.model_selection import cross_val_predict

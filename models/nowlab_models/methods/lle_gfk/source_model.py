@@ -83,11 +83,15 @@ def fit_source_model(
 
 
 def _evenly(count: int, limit: int) -> list[int]:
+    """Returns up to `limit` evenly spaced indices from 0 to `count` - 1."""
     return [int(index) for index in np.linspace(0, count - 1, min(count, limit)).round()]
 
 
 def _sound_results(spec: SensorSpec, reader: HistoryReader, labels: Labels) -> Labels:
-    """Returns a bounded number of exact and plausible results, in time order."""
+    """Returns up to MAX_SOURCE_ROWS exact, plausible results that have a sample, in time order.
+
+    Raises NotEnoughDataError if fewer than MIN_SOURCE_RESULTS have a sample.
+    """
     labels = labels[(labels.sides == 0) & ~impossible(spec.target, labels)]
     labels = labels[np.argsort(labels.drawn, kind="stable")[_evenly(len(labels), MAX_SOURCE_ROWS)]]
     labels = labels[reader.usable(labels)]
@@ -100,7 +104,10 @@ def _sound_results(spec: SensorSpec, reader: HistoryReader, labels: Labels) -> L
 
 
 def _target_rows(spec: SensorSpec, history: History) -> Rows:
-    """Reads a spread of the new mode's running samples. Raises if there are too few."""
+    """Reads samples of the running plant, spread over the new mode's history.
+
+    Raises NotEnoughDataError with fewer than MIN_TARGET_ROWS.
+    """
     span = history.span()
     pieces = read_spread(history, *span, READ_TARGET_ROWS, RUNS) if span else []
     rows = merge_rows(pieces, len(spec.inputs))
@@ -114,6 +121,7 @@ def _target_rows(spec: SensorSpec, history: History) -> Rows:
 
 
 def _require_shared_tags(spec: SensorSpec, source: Floats, target: Floats) -> None:
+    """Raises NotEnoughDataError if an input has no reading in the source or in the target."""
     for side, values in (("source", source), ("target", target)):
         dead = np.flatnonzero(~np.isfinite(values).any(axis=0))
         if len(dead):
@@ -135,7 +143,7 @@ def _drift_time(times: Floats, x: Floats, y: Floats) -> float:
 def _ranking(
     ensemble: SourceEnsemble, profile: Profile, responses: tuple[Response, ...]
 ) -> Ranking:
-    """Ranks the inputs by their effect in the source's models."""
+    """Returns each input's effect, sign, importance and delay in the source's linear models."""
     slopes = ensemble.slopes.mean(axis=1) / ensemble.scaler.scale
     effects = np.abs(slopes * profile.scale)
     powers = (effects / ensemble.source_spread) ** 2 + 1e-12

@@ -12,7 +12,11 @@ OUTGROWN = 2.0  # the embedding is redone once the target's history is this many
 
 
 def train_transfer(data: TrainingData) -> Regressor:
-    """Keeps the source model of `data.base` while it is valid, and refits only the correction."""
+    """Trains a transfer model: models of the source, corrected by the new mode's lab results.
+
+    The source model of `data.base` is reused while it is valid. Raises NotEnoughDataError if there
+    is no source.
+    """
     spec, base, source = data.spec, data.base, data.source
     settings = LleGfkSettings(**parse_params(NAME, LleGfkSettings, spec.params))
     if source is None:
@@ -28,10 +32,10 @@ def train_transfer(data: TrainingData) -> Regressor:
 
 
 def _still_serves(base: TransferModel, data: TrainingData, source: Source) -> bool:
-    """Tells whether the source model of `base` can be reused.
+    """Says whether the source model of `base` can be reused.
 
-    It can with the same settings and source results, unless a retune finds that the new mode's
-    history has outgrown it.
+    That needs the same settings and source results. At a retune, the new mode's history must also
+    not have grown to over OUTGROWN times the span that the model was fitted on.
     """
     if base.spec != data.spec:
         return False
@@ -41,7 +45,7 @@ def _still_serves(base: TransferModel, data: TrainingData, source: Source) -> bo
 
 
 def _outgrown(source_model: SourceModel, data: TrainingData) -> bool:
-    """Tells whether the new mode's history is now far longer than the embedding saw."""
+    """Says whether the new mode's history is over OUTGROWN times as long as at the model's fit."""
     first, last = source_model.target_span
     span = data.history.span()
     return span is not None and span[1] - first > OUTGROWN * (last - first)

@@ -45,6 +45,7 @@ class LWPLSRegressor(ScaledRegressor):
         return self
 
     def predict(self, X: ArrayLike) -> Floats:
+        """Returns an estimate for each row, each from its own locally weighted PLS fit."""
         queries = self._scale_queries(X)
         scaled = predict_lwpls(self.rows_, self.targets_, queries, self.settings_)
         return self.y_scaler_.undo(scaled)

@@ -41,6 +41,7 @@ class LwplsSettings:
     weighting: Weighting = "exponential"
 
     def __post_init__(self) -> None:
+        """Raises ValueError for a number that is out of range, or an unknown choice."""
         require_count(1, components=self.components)
         require_positive(phi=self.phi, power=self.power)
         require_choice("distance", self.distance, DISTANCES)
@@ -56,7 +57,7 @@ class LwplsEstimate:
 
 
 def estimate_lwpls(x: Floats, y: Floats, query: Floats, settings: LwplsSettings) -> LwplsEstimate:
-    """Returns the estimate at one query (m,), from rows (n, m) and targets (n,)."""
+    """Returns the locally weighted PLS estimate at a query (m,), from rows (n, m) and y (n,)."""
     x, y = labeled_rows(x, y)
     query = query_of_width(query, x.shape[1])
     return estimate_in_metric(x, y, query, _input_weights(x, y, query, settings), settings)
@@ -72,7 +73,11 @@ def predict_lwpls(x: Floats, y: Floats, queries: Floats, settings: LwplsSettings
 def estimate_in_metric(
     x: Floats, y: Floats, query: Floats, theta: Floats, settings: LwplsSettings
 ) -> LwplsEstimate:
-    """Fits one local model. `theta` weighs inputs in the distances, never in the regression."""
+    """Fits PLS with rows weighted by their nearness to `query`, and returns its estimate there.
+
+    `theta` weights the inputs in the distances, never in the regression. Raises ValueError if the
+    estimate is not finite.
+    """
     weights = sample_weights(distances(x, query, theta), settings.phi, settings.weighting)
     model = fit_pls(x, y, settings.components, weights)
     value = float(model.predict(query))
@@ -82,7 +87,7 @@ def estimate_in_metric(
 
 
 def distances(x: Floats, query: Floats, theta: Floats) -> Floats:
-    """Returns sqrt(sum_m theta_m (x_nm - q_m)^2) for each row."""
+    """Returns each row's Euclidean distance from `query`, with squares weighted by `theta`."""
     x = rows_of_width(x, len(query))
     squares = np.empty(len(x))
     point, scales = rows_of_width((query, theta), len(query))
@@ -111,7 +116,10 @@ def sample_weights(distance: Floats, phi: float, weighting: Weighting) -> Floats
 
 
 def _tricube(u: Floats) -> Floats:
-    """Returns tricube weights of scaled distances, widened so that at least ten rows have one."""
+    """Returns the tricube weights (1 - u³)³ of scaled distances, rescaled to a maximum of 1.
+
+    The bandwidth is widened until at least ten rows have a weight above 0.
+    """
     last = min(_FEWEST_NEIGHBOURS, len(u)) - 1
     ratio = u / max(1.0, 1.0001 * np.partition(u, last)[last])
     inside = np.maximum(0.0, 1.0 - ratio * ratio * ratio)
@@ -147,6 +155,7 @@ def correlations(x: Floats, y: Floats) -> Floats:
 
 @vectorised
 def _weighted_squares(x: Floats, query: Floats, theta: Floats, out: Floats) -> None:
+    """Fills `out` with each row's squared distance from `query`, weighted by `theta`."""
     for i in range(len(x)):
         total = 0.0
         for j in range(x.shape[1]):

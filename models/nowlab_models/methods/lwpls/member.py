@@ -29,19 +29,24 @@ class LwplsMember(JustInTimeMember):
 
     @property
     def params(self) -> dict[str, Any]:
+        """Returns the LW-PLS settings, the number of neighbours and the ageing."""
         return asdict(self.settings) | {"neighbours": self.count, "ageing": self.ageing}
 
     def estimate(self, neighbours: Neighbours, point: Floats) -> float:
+        """Returns the LW-PLS estimate at `point`, from its `count` nearest labeled rows."""
         x, y = neighbours.nearest(point, self.count, self.ageing)
         return estimate_lwpls(x, y, np.append(point, 0.0), self.settings).value
 
 
 def tune_lwpls(context: TuningContext, fixed: Mapping[str, Any]) -> LwplsMember:
-    """Chooses the ageing, then the settings, then the number of neighbours, by their errors."""
+    """Returns the LW-PLS member with the least error, keeping the user's `fixed` settings.
+
+    It chooses the ageing, then the settings, then the number of neighbours.
+    """
     grid = list(dict.fromkeys(LwplsSettings(**{**point, **fixed}) for point in SHAPES))
 
     def on(neighbours: Neighbours) -> LwplsMember:
-        """Returns the best member that draws on these neighbours."""
+        """Returns the member with the best ageing, settings and count, for this set of rows."""
         best = context.best_of(LwplsMember(neighbours, one, grid[0], COUNTS[0]) for one in AGEINGS)
         best = context.best_of([best, *(replace(best, settings=one) for one in grid[1:])])
         counts = COUNTS[1:] if neighbours.archive else ()

@@ -65,6 +65,7 @@ class SSEJITGPRRegressor(ScaledRegressor):
         return self
 
     def predict(self, X: ArrayLike) -> Floats:
+        """Returns the predictive mean for each row, without its variance."""
         return self.predict_distribution(X)[0]
 
     def predict_distribution(self, X: ArrayLike) -> tuple[Floats, Floats]:

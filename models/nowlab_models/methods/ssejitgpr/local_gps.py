@@ -26,7 +26,9 @@ def run_rounds(
     per_round: int,
     wanted: int,
 ) -> tuple[Floats, Ints]:
-    """Pseudo-labels `wanted` candidates. Returns the query's (mean, variance) and those chosen.
+    """Pseudo-labels up to `wanted` candidates with the local GPs, and predicts the query.
+
+    Returns the query's (mean, variance), and the indices of the candidates that were labeled.
 
     `kernel` is (rows, rows) and `labels` (rows,). `neighbours` and their distances, `gaps`, are
     (centres, similarities, size), nearest first. `candidate_gaps` (centres, similarities,
@@ -57,10 +59,11 @@ def _rounds(
     waiting: Bools,
     chosen: Ints,
 ) -> None:
-    """Runs the rounds: refit the GPs whose neighbours changed, mix them, label the surest points.
+    """Pseudo-labels candidates in rounds, in place, until `chosen` is full of their indices.
 
-    It fills `chosen` with the labeled candidates. `members` holds each GP's means and variances,
-    and `mixture` their combination. `waiting` marks the points that have no label yet.
+    Each round refits the GPs whose neighbours changed, mixes them, and labels the candidates of
+    least variance. `members` holds each GP's means and variances, and `mixture` their combination.
+    `waiting` marks the points that have no label yet.
     """
     neighbours, gaps, candidate_gaps, stale = lists
     noise, signal, power, per_round = settings
@@ -98,9 +101,10 @@ def _predict(
     scratch: tuple[Floats, Floats, Floats],
     out: tuple[Floats, Floats],
 ) -> None:
-    """Fills `out` with a GP's means and variances at `count` points from `first`, given `rows`.
+    """Fits a GP to the labeled `rows`, and writes its means and variances to `out`.
 
-    It conditions on one row at a time, which builds the Cholesky factor L row by row.
+    It predicts the `count` points from index `first` on. It conditions on one row at a time, which
+    builds the Cholesky factor L row by row.
     """
     factor, whitened, solved = scratch  # L with its diagonal inverted, L^-1 y and L^-1 k*
     mean, variance = out[0][first:], out[1][first:]
@@ -139,7 +143,11 @@ def _predict(
 def _mix(
     members: Floats, power: float, first: int, count: int, waiting: Bools, mixture: Floats
 ) -> None:
-    """Fills `mixture` with the GPs' combined mean and variance, weighed by variance^-power."""
+    """Writes the GPs' combined mean and variance to `mixture`, with weights of variance^-power.
+
+    It covers those of the `count` points from index `first` on that are still `waiting` for a
+    label.
+    """
     for p in range(first, first + count):
         if not waiting[p]:
             continue
@@ -160,7 +168,7 @@ def _mix(
 
 @compiled
 def _surest(variances: Floats, waiting: Bools) -> int:
-    """Returns the unlabeled candidate with the least variance."""
+    """Returns the index of the unlabeled candidate with the least variance, or -1 if none."""
     best = -1
     for p in range(len(waiting) - 1):  # the last point is the query
         if waiting[p] and (best < 0 or variances[p] < variances[best]):
@@ -170,7 +178,7 @@ def _surest(variances: Floats, waiting: Bools) -> int:
 
 @compiled
 def _offer(row: int, candidate_gaps: Floats, neighbours: Ints, gaps: Floats, stale: Bools) -> None:
-    """Inserts a newly labeled `row` in each neighbour list whose farthest entry it is nearer than.
+    """Inserts the newly labeled `row` in each neighbour list where it displaces a farther row.
 
     Lists stay sorted by their distances, `gaps`. A changed list is marked `stale`, for a refit.
     """

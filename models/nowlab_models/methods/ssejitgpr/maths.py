@@ -48,6 +48,7 @@ class SsejitgprSettings:
     scoring: Scoring = "query"
 
     def __post_init__(self) -> None:
+        """Raises ValueError for a number out of range, an unknown choice or no similarity."""
         require_count(1, neighbours=self.neighbours, per_round=self.per_round)
         require_count(0, rounds=self.rounds, candidates=self.candidates)
         require_not_negative(power=self.power)
@@ -60,7 +61,10 @@ class SsejitgprSettings:
 
 @dataclass(frozen=True)
 class GpLibrary:
-    """All that queries share. Building one is a single pass over the rows."""
+    """The labeled rows, unlabeled rows and kernel that all queries share.
+
+    Building one is a single pass over the rows.
+    """
 
     labeled: Geometry
     targets: Floats
@@ -77,7 +81,10 @@ class GpEstimate:
 
 
 def build_library(x: Floats, y: Floats, unlabeled: Floats | None, kernel: Matern) -> GpLibrary:
-    """Prepares rows (n, m), targets (n,) and unlabeled rows (u, m) for queries."""
+    """Validates and copies rows (n, m), targets (n,) and unlabeled rows (u, m) into a library.
+
+    It precomputes what the similarity measures need for every query.
+    """
     x, y = finite_labeled_rows(x, y)
     pool = x[:0] if unlabeled is None else rows_of_width(unlabeled, x.shape[1])
     require_finite(pool, "unlabeled rows")
@@ -133,7 +140,10 @@ def predict_ssejitgpr(
 def _candidates(
     library: GpLibrary, query: Geometry, settings: SsejitgprSettings
 ) -> tuple[Ints, Floats]:
-    """Returns the unlabeled rows most like the query, in row order, and their distances from it."""
+    """Returns the indices of the unlabeled rows nearest the query, and their distances from it.
+
+    The indices are sorted. There are none if `settings.rounds` is 0.
+    """
     if settings.rounds == 0:
         return np.empty(0, np.int64), np.empty((1, len(SIMILARITIES), 0))
     gaps = library.unlabeled.gaps_from(query)
@@ -145,8 +155,8 @@ def _candidates(
 def _neighbour_lists(real_gaps: Floats, size: int, offset: int) -> tuple[Ints, Ints, Floats]:
     """Builds lists of the `size` nearest labeled rows, from distances (centres, similarities, n).
 
-    Returns the rows that are in any list, the lists, and their distances. A list's entry is
-    `offset` plus the row's place among those used, or EMPTY where there are too few rows.
+    Returns the indices of the rows that are in any list, the lists, and the lists' distances. An
+    entry is `offset` plus the row's position in those indices, or EMPTY if there are too few rows.
     """
     found = nearest(real_gaps, size)
     used = np.flatnonzero(np.bincount(found.ravel()))

@@ -33,10 +33,12 @@ class SsejitgprMember(JustInTimeMember):
 
     @property
     def params(self) -> dict[str, Any]:
+        """Returns the SSEJITGPR settings, kernel parameters and ageing, as plain JSON values."""
         settings = asdict(self.settings) | {"similarities": list(self.settings.similarities)}
         return settings | asdict(self.kernel) | {"ageing": self.ageing}
 
     def estimate(self, neighbours: Neighbours, point: Floats) -> float:
+        """Returns the SSEJITGPR mean at `point`, from nearby labeled and unlabeled rows."""
         x, y = neighbours.nearest(point, int(CHOICE * self.settings.neighbours), self.ageing)
         level = float(y.mean())
         rows = build_library(x, y - level, self.unlabeled, self.kernel)
@@ -44,13 +46,17 @@ class SsejitgprMember(JustInTimeMember):
 
 
 def tune_ssejitgpr(context: TuningContext, fixed: Mapping[str, Any]) -> SsejitgprMember:
+    """Returns the SSEJITGPR member with the least error, keeping the user's `fixed` settings."""
     return context.just_in_time(partial(_tuned_on, context, fixed))
 
 
 def _tuned_on(
     context: TuningContext, fixed: Mapping[str, Any], neighbours: Neighbours
 ) -> SsejitgprMember:
-    """Returns the member with the best ageing and neighbourhood size, on these neighbours."""
+    """Returns the member with the best ageing and neighbourhood size, for this set of rows.
+
+    The kernel is the archive's if there is one, and is otherwise fitted to the trusted rows.
+    """
     trusted = context.library[context.library.trusted]
     unlabeled = neighbours.space.points(context.pool.features)
     if (archive := neighbours.archive) is not None:

@@ -28,7 +28,11 @@ class DualSolution:
 def solve_dual(
     z: Floats, f: Floats, penalty: float, start: Floats | None = None, tolerance: float = TOLERANCE
 ) -> DualSolution:
-    """Solves until no projected gradient exceeds `tolerance`, from `start` if it is given."""
+    """Solves the dual problem of one twin-SVR bound by coordinate descent.
+
+    It minimises 1/2 a'ZZ'a + (f - ZZ'f)'a for 0 <= a <= `penalty`, from the multipliers `start` if
+    given, until no projected gradient exceeds `tolerance`.
+    """
     z, f = labeled_rows(z, f)
     multipliers = np.zeros(len(f)) if start is None else np.clip(start, 0.0, penalty)
     coordinates = (f - multipliers) @ z
@@ -46,7 +50,11 @@ def _descend(
     order: Ints,
     tolerance: float,
 ) -> bool:
-    """Sweeps over the rows in shuffled order, in place, and returns whether it converged."""
+    """Runs coordinate descent on the dual in shuffled sweeps, and returns whether it converged.
+
+    `problem` is (z, f, curvatures, penalty). `multipliers`, `coordinates` and `order` are updated
+    in place.
+    """
     state = 1  # a fixed seed: the order changes the speed, and the optimum only within tolerance
     for _ in range(_MAX_CYCLES):
         count = len(order)
@@ -71,9 +79,10 @@ def _sweep(
     order: Ints,
     count: int,
 ) -> tuple[float, int]:
-    """Steps on the first `count` rows of `order`, and moves those not at a bound to its front.
+    """Takes one coordinate-descent step, in place, for each of the first `count` rows of `order`.
 
-    Returns the largest projected gradient, and how many rows were moved.
+    Rows that are held at a bound are skipped, and the others move to the front of `order`. Returns
+    the largest projected gradient, and the number of rows that were not skipped.
     """
     z, f, curvatures, penalty = problem
     worst, free = 0.0, 0

@@ -30,6 +30,7 @@ class TsvrSettings:
     cutoff: float = 1e-4  # kernel eigenvalues below cutoff * sqrt(ridge) are dropped
 
     def __post_init__(self) -> None:
+        """Raises ValueError unless width and ridge are positive, and the rest not negative."""
         require_positive(width=self.width, ridge=self.ridge)
         require_not_negative(penalty=self.penalty, epsilon=self.epsilon, cutoff=self.cutoff)
 
@@ -43,12 +44,16 @@ class TsvrModel:
     converged: bool
 
     def predict(self, queries: Floats) -> Floats:
-        """Returns estimates (k,) at queries (k, m). Each is the same to the bit in any batch."""
+        """Returns estimates (k,) at queries (k, m).
+
+        Queries are computed one by one, so an estimate is the same to the bit in any batch.
+        """
         queries = rows_of_width(queries, self.rows.shape[1])
         require_finite(queries, "queries")
         return np.array([self._estimate(query) for query in queries])
 
     def _estimate(self, query: Floats) -> float:
+        """Returns one query's estimate: the weighted sum of Gaussian kernels plus the intercept."""
         offsets = self.rows - query
         kernel = gaussian(np.einsum("ij,ij->i", offsets, offsets), self.settings.width)
         return float(kernel @ self.weights + self.intercept)
@@ -56,7 +61,10 @@ class TsvrModel:
 
 @dataclass(frozen=True)
 class Basis:
-    """With H = [K 1]: Z = HT and TT' = (H'H + ridge I)^-1 on the eigenvectors kept."""
+    """The kernel features of the training rows, transformed so that ridge fits need no inverse.
+
+    With H = [K 1]: Z = HT and TT' = (H'H + ridge I)^-1 on the eigenvectors kept.
+    """
 
     z: Floats  # (n, rank + 1)
     t: Floats  # (n + 1, rank + 1)
@@ -82,7 +90,7 @@ class Bounds:
 
 @dataclass(frozen=True)
 class TsvrFit:
-    """A model with the working that help-training reuses. Store only the model."""
+    """A model with the basis and duals that help-training reuses. Store only the model."""
 
     model: TsvrModel
     basis: Basis
@@ -90,12 +98,12 @@ class TsvrFit:
 
 
 def fit_tsvr(x: Floats, y: Floats, settings: TsvrSettings) -> TsvrModel:
-    """Fits rows (n, m) to targets (n,), in O(n^3)."""
+    """Returns a twin SVR fitted to rows (n, m) and targets (n,), in O(n^3)."""
     return solve_tsvr(x, y, settings).model
 
 
 def solve_tsvr(x: Floats, y: Floats, settings: TsvrSettings) -> TsvrFit:
-    """Works as `fit_tsvr`, but also returns the basis and the duals."""
+    """Fits a twin SVR to rows (n, m) and targets (n,), and returns it with its basis and duals."""
     x, y = finite_labeled_rows(x, y)
     values, vectors = spectrum(gaussian(squared_distances(x, x), settings.width))
     basis = ridge_basis(values, vectors, settings)
@@ -113,10 +121,11 @@ def spectrum(kernel: Floats) -> tuple[Floats, Floats]:
 
 
 def ridge_basis(values: Floats, vectors: Floats, settings: TsvrSettings) -> Basis:
-    """Returns the basis for one ridge, in O(n^2) from the eigenvalues and vectors of K.
+    """Returns the ridge regression's `Basis`, in O(n^2) from the kernel matrix's eigenpairs.
 
-    In K's eigenvectors H'H is diagonal but for the intercept's row and column. Eliminating
-    those by hand saves an SVD, and lets tuning share one spectrum among all ridges.
+    Eigenvalues below the cutoff are dropped. In the kernel's eigenvectors, H'H is diagonal but for
+    the intercept's row and column. Eliminating those by hand saves an SVD, and lets tuning share
+    one eigendecomposition among all ridges.
     """
     ridge = settings.ridge
     kept = values > settings.cutoff * np.sqrt(ridge)
@@ -141,9 +150,13 @@ def solve_bounds(
     start: Bounds | None = None,
     tolerance: float = TOLERANCE,
 ) -> Bounds:
-    """Solves both duals. `start` may come from a problem with only the first rows of this one."""
+    """Solves the dual problems of the twin SVR's lower and upper bounding functions.
+
+    `start` is a warm start, and may come from a problem with only the first rows of this one.
+    """
 
     def solve(targets: Floats, earlier: DualSolution | None) -> DualSolution:
+        """Solves the dual of the lower bound of `targets`, warm-started from `earlier`."""
         warm = np.zeros(len(y))
         if earlier is not None:
             warm[: len(earlier.multipliers)] = earlier.multipliers
@@ -154,9 +167,10 @@ def solve_bounds(
 
 
 def refit_with_row(fit: TsvrFit, y: Floats, row: Floats, label: float) -> Floats:
-    """Returns the fitted values (n,) of the old rows after adding one, which is not made a centre.
+    """Returns the fitted values (n,) at the old training rows, after a refit with `row` added.
 
-    Keeping the centres turns the refit into a rank-one change of basis and a warm start.
+    The new row does not become a kernel centre, which turns the refit into a rank-one change of
+    basis and a warm start.
     """
     settings = fit.model.settings
     kernel_row = gaussian(squared_distances(row[None], fit.model.rows), settings.width)

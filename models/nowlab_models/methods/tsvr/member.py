@@ -23,6 +23,8 @@ MAX_ROWS, MAX_STACKED_ROWS = 300, 140
 
 @dataclass(frozen=True)
 class TsvrMember(Member):
+    """An ensemble member that is a twin SVR on the newest trusted rows."""
+
     slow: ClassVar[bool] = True
     space: Space
     warp: Warp
@@ -38,15 +40,21 @@ class TsvrMember(Member):
 
     @property
     def rows_used(self) -> int:
+        """Returns the number of labeled rows in the fit, which is at most `max_rows`."""
         return min(len(self.learned), self.max_rows)
 
     def predict(self, query: Query) -> float:
+        """Returns the estimate in the target's unit. Raises ValueError before the first fit."""
         if self.model is None:
             raise ValueError("TSVR has no rows yet")
         point = self.space.points(query.features)
         return self.warp.undo(float(self.model.predict(point[None])[0]))
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        """Returns a prediction for each step's row, from a fit on the step's visible rows.
+
+        It refits only when the visible targets have changed.
+        """
         member, predicted = self, []
         for step in steps:
             if not np.array_equal(member.learned, library.targets[step.visible]):
@@ -55,6 +63,7 @@ class TsvrMember(Member):
         return np.array(predicted)
 
     def fitted(self, library: Library) -> "TsvrMember":
+        """Returns a copy fitted on the library's trusted rows."""
         return self.on(library, np.flatnonzero(library.trusted))
 
     def on(self, library: Library, rows: Ints) -> "TsvrMember":
@@ -63,12 +72,16 @@ class TsvrMember(Member):
         return replace(self, model=model, learned=library.targets[rows])
 
     def training_rows(self, library: Library, rows: Ints) -> tuple[Floats, Floats]:
-        """Returns the points (n, axes) and warped targets (n,) of the newest of these rows."""
+        """Returns the projected inputs and scaled targets of the last `max_rows` of these rows."""
         rows = rows[-self.max_rows :]
         return self.space.points(library.features[rows]), self.warp.apply(library.targets[rows])
 
 
 def tune_tsvr_member(context: TuningContext, fixed: Mapping[str, Any]) -> TsvrMember:
+    """Returns an unfitted TSVR member, with its width and ridge chosen by forward validation.
+
+    It tunes on the newest trusted rows, and keeps the user's `fixed` settings.
+    """
     space, library = context.space, context.library
     max_rows = MAX_STACKED_ROWS if context.stacked else MAX_ROWS
     trusted = np.flatnonzero(library.trusted)

@@ -27,14 +27,17 @@ class TsvrTuning:
 
 
 def shuffled_splits(rows: int, folds: int = 5, seed: int = 0) -> list[Split]:
-    """Returns K-fold splits, for rows that are independent."""
+    """Returns shuffled K-fold (train, test) index pairs, for rows that are independent."""
     fold_of = np.random.default_rng(seed).permutation(rows) % folds
     held_out = [fold_of == fold for fold in range(min(folds, rows))] if rows > 1 else []
     return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in held_out]
 
 
 def forward_splits(rows: int, folds: int = 4) -> list[Split]:
-    """Returns splits for rows in time order: each block of the later half, from all before it."""
+    """Returns (train, test) index pairs for forward validation of rows in time order.
+
+    The later half is cut into `folds` test blocks, and each trains on all rows before it.
+    """
     edges = np.unique(np.linspace((rows + 1) // 2, rows, folds + 1).astype(np.int64))
     return [(np.arange(start), np.arange(start, end)) for start, end in pairwise(edges)]
 
@@ -47,7 +50,11 @@ def tune_tsvr(
     widths: Sequence[float] | None = None,
     ridges: Sequence[float] = RIDGES,
 ) -> TsvrTuning:
-    """Returns `base` with the width and ridge of least test error. A list of one value fixes it."""
+    """Grid-searches the kernel width and ridge, and returns the best settings with their RMSE.
+
+    Other settings come from `base`. A list of one value fixes that setting. With no `splits`, the
+    first width and ridge are returned, with an RMSE of NaN.
+    """
     x, y = finite_labeled_rows(x, y)
     base, squares = base or TsvrSettings(), squared_distances(x, x)
     if widths is None:
@@ -68,7 +75,10 @@ def tune_tsvr(
 def _squared_errors(
     kernel: Floats, y: Floats, split: Split, path: Sequence[TsvrSettings]
 ) -> Iterator[float]:
-    """Yields one split's squared error for each ridge on a path, each warm-started by the last."""
+    """Yields one split's sum of squared test errors for each of the settings in `path`.
+
+    The settings share one `kernel` matrix, and each fit is warm-started from the one before.
+    """
     train, test = split
     values, vectors = spectrum(kernel[np.ix_(train, train)])
     across, bounds = kernel[np.ix_(test, train)], None
