@@ -18,27 +18,31 @@ MOMENTS = 32  # of a composite's window, at most; each costs as much as a spot r
 
 
 def usual_period(times: Floats) -> float:
-    """Returns the median time between distinct samples."""
+    """Returns the median time between distinct samples, or FALLBACK_PERIOD with fewer than two."""
     steps = times[1:] - times[:-1]
     steps = steps[steps > 0]
     return median(steps) if len(steps) else FALLBACK_PERIOD
 
 
 def join_tolerance(times: Floats) -> float:
-    """Returns how many seconds after the last of these samples a result still belongs to it."""
+    """Returns how many seconds after a sample a lab result may be drawn and still be joined to it.
+
+    That is TOLERANCE_PERIODS times the sampling period of the newest `times`.
+    """
     return TOLERANCE_PERIODS * usual_period(times[-PERIOD_ROWS:])
 
 
 def joined_row(times: Floats, drawn: float) -> int:
-    """Returns the index of the latest sample at or shortly before `drawn`, or -1 for none."""
+    """Returns the index of the last sample at or before `drawn`, or -1 if absent or too old."""
     stop = int(times.searchsorted(drawn, "right"))
     return stop - 1 if stop and drawn - times[stop - 1] <= join_tolerance(times[:stop]) else -1
 
 
 def composite_moments(end: float, span: float, period: float) -> tuple[Floats, Floats]:
-    """Returns moments across a composite's window, with their weights by the trapezoid rule.
+    """Returns times spread over a composite sample's window, and their trapezoid-rule weights.
 
-    A spot sample has one. Each lies just under half a period late, to join its nearest sample.
+    The window is the `span` seconds up to `end`, so a spot sample gets one time. Each time is put
+    just under half a period late, but not past `end`, so that it joins its nearest sample.
     """
     parts = min(round(span / period), MOMENTS)
     weights = np.ones(parts + 1)
@@ -50,11 +54,11 @@ def composite_moments(end: float, span: float, period: float) -> tuple[Floats, F
 def rows_around(
     history: History, times: Floats, window: int, reach: float
 ) -> Iterator[tuple[Rows, Ints]]:
-    """Yields pieces of history that cover ascending `times`, each with its times' row indices.
+    """Yields (rows, indices): pieces of history, with the row index of each of `times` covered.
 
-    Times that lie close together share a piece. A piece reaches `window` samples back from its
-    first time, or MAX_WINDOW if those span less than `reach` seconds. A time with no sample has the
-    index -1.
+    `times` must ascend, and those that lie close together share a piece. A piece reaches `window`
+    samples back from its first time, or MAX_WINDOW if those span less than `reach` seconds. A time
+    with no sample has the index -1.
     """
     while len(times):
         head = history.before(float(times[0]), window)
@@ -72,9 +76,10 @@ def rows_around(
 
 
 def rows_for(history: History, result: LabResult, count: int = 1) -> Rows | None:
-    """Returns at least `count` rows that end at the result's sample, or None if it has none yet.
+    """Returns the history's rows that end at a lab result's sample, or None if it has no sample.
 
-    Its sample is the latest one at or before its drawn time, within a few sampling periods.
+    The sample is the last at or before the drawn time, within a few sampling periods. There are at
+    least `count` rows, if the history has so many.
     """
     rows = history.before(result.drawn, max(count, PERIOD_ROWS))
     return rows if joined_row(rows.times, result.drawn) >= 0 else None

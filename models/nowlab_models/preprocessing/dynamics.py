@@ -22,17 +22,18 @@ class DelayFilters:
 
     @classmethod
     def of(cls, grid: LagGrid, delays: Mapping[int, Delay]) -> "DelayFilters":
+        """Builds one filter for each tag, from a mapping of tag index to (dead time, lag)."""
         return cls.listed(grid, list(delays.items()))
 
     @classmethod
     def listed(cls, grid: LagGrid, filters: Sequence[tuple[int, Delay]]) -> "DelayFilters":
-        """Makes them from pairs of a tag and a delay. A tag may come several times."""
+        """Builds a filter for each (tag index, delay) pair. A tag may appear several times."""
         delays = tuple(delay for _, delay in filters)
         tags = np.array([tag for tag, _ in filters], np.int64)
         return cls(tags, delays, filter_weights(grid, delays))
 
     def apply(self, scores: Floats) -> Floats:
-        """Returns the responses (..., these tags) to z-scores (..., lags, all tags)."""
+        """Returns each filter's output (..., filters), from z-scores (..., lags, all tags)."""
         return np.asarray(
             np.einsum("...lt,tl->...t", scores.take(self.tags, axis=-1), self.weights)
         )
@@ -88,7 +89,10 @@ class Dynamics:
         return np.flatnonzero(self.column_blocks == len(self.bank) + 2)
 
     def filter_at(self, column: int) -> tuple[int, Delay]:
-        """Returns the tag and the delay of a column of the bank or the responses."""
+        """Returns the tag index and (dead time, lag) behind one feature column.
+
+        The column must belong to the filter bank or to the responses.
+        """
         tag, block = int(self.column_tags[column]), int(self.column_blocks[column])
         if block < len(self.bank):
             return tag, self.bank_delays[block]
@@ -117,7 +121,7 @@ def build_dynamics(
     archived: DelayFilters,
     mask: InputMask,
 ) -> Dynamics:
-    """Builds the filters that turn each tag's past into features.
+    """Builds the linear filters that turn each tag's past into the members' features.
 
     The bank always has the present reading. If `banked`, it also has BANK_LAGS delays, which grow
     geometrically from one period to 0.7 of the grid's horizon. `examined` are the gain model's

@@ -13,7 +13,10 @@ MAX_MOMENTS = 48  # of a response; each costs two estimates
 
 
 def moments(grid: LagGrid) -> Floats:
-    """Returns the seconds from now at which to show a response, until all has settled."""
+    """Returns the times, in seconds from now, at which to show a step response.
+
+    They are up to MAX_MOMENTS of the grid's lags, from 0 to the longest, when all has settled.
+    """
     return np.asarray(
         grid.lags[np.unique(np.linspace(0, len(grid.lags) - 1, MAX_MOMENTS).astype(int))]
     )
@@ -22,7 +25,8 @@ def moments(grid: LagGrid) -> Floats:
 def pace(preprocessor: Preprocessor, lagged: LaggedInputs, changes: Floats) -> float:
     """Returns the throughput after the steps `changes` (tags,), as a multiple of the usual one.
 
-    Dead times and lags pass that many times faster. With no throughput input, it is 1.
+    Dead times and lags pass that many times faster. With no throughput input, it is 1. Raises
+    NotApplicableError if the steps would stop the flow.
     """
     if (flow := preprocessor.spec.flow_column) is None:
         return 1.0

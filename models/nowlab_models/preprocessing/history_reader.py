@@ -26,7 +26,7 @@ Sample = tuple[float, Floats]  # its time and its readings
 
 
 class HistoryReader:
-    """Reads the samples of lab results and stretches of history, and caches the former."""
+    """Reads the samples of lab results, which it caches, and runs of rows from the history."""
 
     def __init__(self, history: History, spec: SensorSpec) -> None:
         self.history = history
@@ -41,10 +41,11 @@ class HistoryReader:
         return found
 
     def usable(self, labels: Labels) -> Bools:
-        """Marks the results that have a sample with some reading, from a running plant.
+        """Marks the lab results that can be learned from: those with a sample of a running plant.
 
-        Every input that is another sensor's estimate must have a value. A result of 0 whose tags
-        all read 0 is left out, since a historian writes that while the plant is stopped.
+        The sample needs some reading, and a value for every input that is another sensor's
+        estimate. An absurdly large result is left out. So is a result of 0 whose tags all read 0,
+        since a historian writes that while the plant is stopped.
         """
         readings = self.samples(labels)[1]
         all_zero = (labels.values == 0) & ((np.abs(readings) > 0).sum(axis=1) == 0)
@@ -67,10 +68,10 @@ class HistoryReader:
         return self._stacked(self._at(times))
 
     def period(self, drawn: Floats) -> float:
-        """Returns the sampling period in seconds, from the samples before results `drawn` then.
+        """Returns the sampling period in seconds, measured just before the lab times `drawn`.
 
         It is the period at the newest result, or the median over the results if that is longer.
-        Faster samples can be thinned to it, but slower ones cannot be filled in.
+        Faster samples can be thinned to that period, but slower ones cannot be filled in.
         """
         times = np.quantile(drawn, [0.1, 0.3, 0.5, 0.7, 1.0], method="nearest").tolist()
         periods = [_period(self.history.before(time, 8 * PERIOD_ROWS).times) for time in times]
@@ -79,7 +80,7 @@ class HistoryReader:
     def stretches(self, start: float, end: float, lead: int) -> list[tuple[Rows, int]]:
         """Returns up to STRETCHES runs of consecutive rows, spread evenly from `start` to `end`.
 
-        Each comes with the index of its first row to learn from. Up to `lead` rows come before that
+        Each is (rows, index of the first row to learn from). Up to `lead` rows come before that
         index, so that lags can be worked out. Runs that touch are joined.
         """
         found: list[tuple[Rows, int]] = []
@@ -96,7 +97,7 @@ class HistoryReader:
         return found
 
     def _of_results(self, labels: Labels) -> list[Sample | None]:
-        """Returns each result's sample, or None where it has none."""
+        """Returns each lab result's sample as (time, readings), or None where it has no sample."""
         spots = iter(self._at(labels.drawn[labels.spans == 0]))
         return [
             self._of_window(drawn, span) if span else next(spots)
@@ -104,9 +105,10 @@ class HistoryReader:
         ]
 
     def _of_window(self, end: float, span: float) -> Sample | None:
-        """Returns the last of PROBES samples spread across a composite's window.
+        """Returns one sample that stands for a composite's window, or None if too few exist.
 
-        It is None unless more than half of them exist.
+        It looks at PROBES times across the window, and returns the last sample found if more than
+        half of those times have one.
         """
         probes = end - span * (np.arange(PROBES, 0, -1) - 0.5) / PROBES
         found = [one for one in self._at(probes) if one is not None]
@@ -119,7 +121,10 @@ class HistoryReader:
         return np.array(rows).reshape(len(rows), len(self._spec.inputs))
 
     def _at(self, times: Floats) -> list[Sample | None]:
-        """Returns the sample at each time, or None. Those that lie close are read in one piece."""
+        """Returns the running plant's (time, readings) at each time, or None, and caches them.
+
+        Uncached times that lie close together are read in one piece.
+        """
         unread = sorted(set(times.tolist()) - self._samples.keys())
         pieces = rows_around(self.history, np.array(unread), PERIOD_ROWS, 0.0)
         found = (self._running(rows, index) for rows, at in pieces for index in at.tolist())
@@ -137,10 +142,10 @@ class HistoryReader:
 
 
 def _period(times: Floats) -> float:
-    """Returns the sampling period of the times up to a result, also if retention has thinned them.
+    """Returns the sampling period of `times`, allowing for retention having thinned them.
 
-    It is their median step. But retention leaves the last UNTHINNED_ROWS alone, so if those are
-    evenly spaced and clearly closer, it is their step.
+    It is the median step. But retention leaves the last UNTHINNED_ROWS before a result alone, so if
+    those rows are evenly spaced and clearly closer together, their step is returned.
     """
     usual, last = usual_period(times), np.diff(times[-UNTHINNED_ROWS:])
     even = len(last) == UNTHINNED_ROWS - 1 and last.min() > FASTER * last.max()

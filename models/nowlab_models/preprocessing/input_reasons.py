@@ -19,10 +19,10 @@ _COMPLAINTS = {
 def bad_reading(
     tag: str, reading: float, remedy: str, matters: bool = True, state: int | None = None
 ) -> Reason:
-    """Returns the reason that says why a reading was not used, and what the model did instead.
+    """Returns a status reason that says why a tag's reading was not used, followed by `remedy`.
 
-    `state` is from `reading_checks`. Without one, the reading was absent or outside its valid
-    range. It is only a remark unless the loss `matters`.
+    `state` is from `reading_checks`; without it, the reading was missing or out of range. The
+    severity is "uncertain" if the loss `matters`, and otherwise "good".
     """
     code, _ = _COMPLAINTS[_state(reading, state)]
     severity: Status = "uncertain" if matters else "good"
@@ -30,11 +30,12 @@ def bad_reading(
 
 
 def complaint(reading: float, state: int | None) -> str:
-    """Returns words for what is wrong with a reading, to follow its tag's name."""
+    """Returns a phrase for what is wrong with a reading, such as "is stuck at 5"."""
     return _COMPLAINTS[_state(reading, state)][1].format(reading)
 
 
 def _state(reading: float, state: int | None) -> int:
+    """Returns `state` if it names a fault, else IMPOSSIBLE for a finite reading, else MISSING."""
     return state or (IMPOSSIBLE if isfinite(reading) else MISSING)
 
 

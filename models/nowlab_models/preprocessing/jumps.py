@@ -24,9 +24,10 @@ class Jumps(NamedTuple):
 def find_jumps(
     profile: Profile, period: float, times: Floats, values: Floats, since: Floats
 ) -> Jumps:
-    """Finds the unusually large steps between neighbouring readings in rows (n, tags).
+    """Returns a summary of each tag's unusually large steps between the newest rows (n, tags).
 
-    `since` (tags,) has a time for each tag. Steps up to then are left out of `net` and `times`.
+    `since` (tags,) has a time for each tag. Steps up to then are left out of the summary's `net`
+    and `times`.
     """
     limits = profile.valid_low, profile.valid_high, profile.step, profile.spike
     return Jumps(*_jumps(times[-STEP_ROWS:], values[-STEP_ROWS:], period, since, *limits))
@@ -43,10 +44,11 @@ def _jumps(
     usual: Floats,
     spike: Floats,
 ) -> tuple[Floats, Floats, Ints, Floats]:
-    """Computes the fields of `Jumps` in one pass over the rows.
+    """Returns for each tag's large steps: their sum, last time, recent count and recent maximum.
 
     A step counts if it exceeds the tag's `usual` one and both readings lie from `low` to `high`. It
-    does not count across missing samples, or from a constant reading unless it exceeds `spike`.
+    does not count across missing samples, or from a constant reading unless it exceeds `spike`. The
+    sum and the last time cover only the steps after `since`.
     """
     tags = values.shape[1]
     net, last, largest = np.zeros(tags), np.zeros(tags), np.zeros(tags)

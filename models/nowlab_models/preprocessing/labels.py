@@ -13,11 +13,14 @@ SIDES = {"": 0.0, "<": -1.0, ">": 1.0}
 
 @dataclass(frozen=True)
 class Labels:
+    """Lab results, stored as a key and a row of numbers for each."""
+
     keys: Ints
     table: Floats  # (n, 6): drawn, known, value, side, confirmed, span
 
     @classmethod
     def of(cls, results: Sequence[LabResult]) -> "Labels":
+        """Packs the lab results into arrays, in the given order."""
         rows = [
             (r.drawn, r.known, r.value, SIDES[r.qualifier], r.confirmed, r.span) for r in results
         ]
@@ -31,14 +34,17 @@ class Labels:
         return Labels(self.keys[which], self.table[which])
 
     def __add__(self, later: "Labels") -> "Labels":
+        """Returns these results with the `later` ones appended."""
         return Labels(np.r_[self.keys, later.keys], np.vstack([self.table, later.table]))
 
     @property
     def drawn(self) -> Floats:
+        """Returns when each lab sample was taken."""
         return self.table[:, 0]
 
     @property
     def known(self) -> Floats:
+        """Returns when each result became known."""
         return self.table[:, 1]
 
     @property
@@ -52,6 +58,7 @@ class Labels:
 
     @property
     def confirmed(self) -> Bools:
+        """Marks the results that a person has confirmed as right."""
         return self.table[:, 4] > 0
 
     @property
@@ -69,5 +76,6 @@ class Labels:
         return np.asarray((other.keys[found] == self.keys) & same)
 
     def is_prefix_of(self, other: "Labels") -> bool:
+        """Says whether `other` starts with exactly these results, in keys and content."""
         head = other[: len(self)]
         return np.array_equal(self.keys, head.keys) and np.array_equal(self.table, head.table)

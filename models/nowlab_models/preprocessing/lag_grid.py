@@ -38,7 +38,7 @@ class LagGrid:
 
     @cached_property
     def slack(self) -> Floats:
-        """Returns how many seconds (lags,) a row may lie from each lag, and be read for it."""
+        """Returns for each lag how many seconds away a row may lie and still be used for it."""
         return 2 * self.period + 0.25 * _distances(self.lags, self.far_delays)
 
     def reaching(self, delays: Sequence[float]) -> "LagGrid":
@@ -59,20 +59,21 @@ class LagGrid:
         return replace(self, lags=lags, window=_window(len(every), self.paced), far_delays=delays)
 
     def with_lags(self, other: "LagGrid") -> "LagGrid":
-        """Returns a grid with another's lags, for samples at this one's period."""
+        """Returns the grid `other` with this grid's period, and its window resized to suit."""
         window = _window(int(other.lags[-1] / self.period), other.paced)
         return replace(other, period=self.period, window=window)
 
     @property
     def reach(self) -> float:
-        """Returns the seconds that a window should span. A shorter one was sampled faster."""
+        """Returns the seconds that a window of rows should span; less means faster sampling."""
         return FASTER * self.window * self.period
 
     def looked_back_on(self, rows: Rows, index: int) -> slice | Ints:
-        """Returns the rows that an answer at `index` uses: at most `window`, all of its batch.
+        """Returns the slice or indices of the rows that an estimate at row `index` reads.
 
-        Where sampling has become faster, they are thinned to one a period, so that they reach as
-        far back as they did in training.
+        They are the last `window` rows up to `index`, less those of other batches. Where sampling
+        has become faster, rows are thinned to one a period, so that they reach as far back as in
+        training.
         """
         first = max(0, index + 1 - self.window)
         if rows.batches is not None:
@@ -83,7 +84,7 @@ class LagGrid:
         return first + self.thinned(rows.times[first : index + 1])[-self.window :]
 
     def thinned(self, times: Floats) -> Ints:
-        """Returns indices of the times that lie nearest to whole periods before the last one."""
+        """Returns the indices that thin `times` to one a period, counting back from the last."""
         periods = np.round((times[-1:] - times) / self.period)
         offsets = np.abs(times[-1:] - times - periods * self.period)
         order = np.lexsort((offsets, periods))
@@ -93,11 +94,11 @@ class LagGrid:
 def lag_grid_for(
     period: float, dynamics: bool, declared: float = 0.0, paced: bool = False
 ) -> LagGrid:
-    """Returns a grid whose lags are one period apart at first, and then ever further.
+    """Returns a lag grid whose lags are one period apart at first, and then ever further apart.
 
-    So there are at most MAX_LAGS at any sampling rate. They reach at least the `declared` seconds,
-    or NotEnoughDataError is raised. With neither `dynamics` nor a declared delay, the only lag is
-    0. `paced` says that the lags are counted in flow passed.
+    So there are at most MAX_LAGS at any sampling rate. The lags reach at least the `declared`
+    seconds, or NotEnoughDataError is raised. With neither `dynamics` nor a declared delay, the only
+    lag is 0. `paced` says that the lags are counted in flow passed.
     """
     if not (dynamics or declared):
         return LagGrid(period, np.zeros(1), MIN_WINDOW)
@@ -119,10 +120,14 @@ def search_rows(period: float) -> int:
 
 
 def _window(periods: int, paced: bool) -> int:
-    """Returns how many rows are read to reach so many periods back, with some to spare."""
+    """Returns how many rows to read so as to reach `periods` back, with some to spare.
+
+    A `paced` grid gets SLOWEST times as many, for low flow. The count is from MIN_WINDOW to
+    MAX_WINDOW.
+    """
     return min(max(MIN_WINDOW, int((SLOWEST if paced else 1.1) * periods) + 8), MAX_WINDOW)
 
 
 def _distances(lags: Floats, delays: Sequence[float]) -> Floats:
-    """Returns the seconds from each lag to the present or to a delay, whichever is nearest."""
+    """Returns each lag's distance in seconds from the nearest of 0 and the `delays`."""
     return np.asarray(np.abs(lags[:, None] - np.array([0.0, *delays])).min(axis=1))

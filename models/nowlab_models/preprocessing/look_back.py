@@ -56,9 +56,9 @@ def find_far_delays(preprocessor: Preprocessor, history: History, labels: Labels
 
 
 def have_past(reader: HistoryReader, grid: LagGrid, labels: Labels) -> Bools:
-    """Marks the results that have a sample at each of the grid's far delays before them.
+    """Marks the lab results that have a sample at each of the grid's far delays before them.
 
-    If under half do, or fewer than MIN_RESULTS, it marks all.
+    If under half of the results do, or fewer than MIN_RESULTS, all are marked.
     """
     found = np.ones(len(labels), bool)
     for delay in grid.far_delays:

@@ -21,8 +21,8 @@ def possible_inputs(
     """Yields each result's z-scores (moments, lags, tags) at the times it may have been drawn.
 
     A stated time may be off by `time_error` either way, so MOMENTS times are spread evenly over
-    that range. None is later than the result's arrival or `reader.now`, whichever is later. A
-    moment with no sample of a running plant is left out, so the array may be empty.
+    that range. No time is past the later of the result's arrival and `reader.now`. A time with no
+    sample of a running plant is left out, so the array may be empty.
     """
     grid, error = preprocessor.grid, preprocessor.time_error
     offsets = error * (2 * np.arange(MOMENTS) + 1 - MOMENTS) / MOMENTS

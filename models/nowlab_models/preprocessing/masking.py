@@ -12,7 +12,7 @@ from nowlab_models.preprocessing.memory_history import MappedHistory
 
 
 def without_excluded(rows: Rows, exclusions: Sequence[Exclusion]) -> Rows:
-    """Returns the same samples, with no readings where an exclusion covers them."""
+    """Returns the rows with NaN for every reading that an exclusion covers."""
     values = rows.values
     for one in exclusions if len(rows) else ():
         if one.end >= rows.times[0] and one.start <= rows.times[-1]:
@@ -31,7 +31,7 @@ class FaultFreeHistory(MappedHistory):
     def __init__(
         self, history: History, fault_labels: Sequence[FaultLabel], confirmed: Sequence[float]
     ) -> None:
-        """Takes the drawn times of the confirmed results in `confirmed`."""
+        """Wraps `history`. `confirmed` holds the drawn times of the confirmed lab results."""
         super().__init__(history, self._masked)
         self._unmasked = history
         self._faults = [label for label in fault_labels if label.fault != "normal"]
@@ -39,9 +39,9 @@ class FaultFreeHistory(MappedHistory):
 
     @cached_property
     def _spans(self) -> Floats:
-        """Returns each fault's start and end (faults, 2).
+        """Returns each labeled fault's start and end time (faults, 2).
 
-        A label of one moment covers its sample.
+        A label of one moment gets the time of its sample as both.
         """
         spans = [
             (self._sample_time(one.start),) * 2 if one.start == one.end else (one.start, one.end)
@@ -60,7 +60,7 @@ class FaultFreeHistory(MappedHistory):
         return moment if rows is None else float(rows.times[-1])
 
     def _masked(self, rows: Rows) -> Rows:
-        """Returns the rows with NaN for the readings inside a fault."""
+        """Returns the rows with NaN readings during faults, except at confirmed results."""
         if not (len(rows) and self._faults):
             return rows
         times, hidden = rows.times, np.zeros(len(rows), bool)

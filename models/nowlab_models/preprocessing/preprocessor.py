@@ -49,7 +49,10 @@ class Preprocessor:
 
     @cached_property
     def _rules(self) -> Floats:
-        """Returns each tag's limits (tags, 6), in the layout that `check_readings` takes."""
+        """Returns each tag's limits (tags, 6) for `check_readings`.
+
+        They are valid low, valid high, spike size, seconds until frozen, and two resting readings.
+        """
         profile = self.profile
         return np.column_stack(
             [profile.valid_low, profile.valid_high, profile.spike, profile.still, *profile.stops]
@@ -64,7 +67,10 @@ class Preprocessor:
 
     @cached_property
     def bounded(self) -> Bools:
-        """Marks the tags with a bound on their gain. No other tag is inferred from them."""
+        """Marks the tags that have a declared bound on their gain.
+
+        Missing readings of other tags are never imputed from these.
+        """
         return np.array([one.is_bounded for one in self.spec.declarations])
 
     @cached_property
@@ -75,7 +81,10 @@ class Preprocessor:
         )
 
     def paces(self, values: Floats) -> Floats:
-        """Returns the throughput of rows (n, tags) as a multiple of the usual, or NaN if bad."""
+        """Returns each row's throughput (n,) as a multiple of the usual, or NaN if it is bad.
+
+        With no throughput input, all are 1.
+        """
         if (column := self.spec.flow_column) is None:
             return np.ones(len(values))
         profile, flows = self.profile, values[:, column]
@@ -85,9 +94,10 @@ class Preprocessor:
         return np.where(absurd, np.nan, paces)
 
     def apply(self, rows: Rows, index: int) -> LaggedInputs:
-        """Returns the checked and scaled past of the sample at `index`, at every lag.
+        """Returns every tag's checked z-score at every lag before the sample at `index`.
 
-        A bad reading is replaced by the last good one while that is fresh, and then imputed.
+        A bad reading is replaced by the last good one while that is fresh, and is otherwise imputed
+        from the other tags. The result also records which readings were bad.
         """
         grid, profile = self.grid, self.profile
         window = grid.looked_back_on(rows, index)
@@ -137,9 +147,11 @@ class Preprocessor:
         return *found, np.isinf(found[2])
 
     def _at_flow_passed(self, times: Floats, values: Floats) -> tuple[Floats, Ints, Floats, Bools]:
-        """Works as `_at_lags`, with the lags counted in flow passed and not in time.
+        """Reads each tag at the grid's lags, counted in flow passed and not in time.
 
-        It interpolates, since the nearest row would jitter about a lag as the flow changes.
+        Returns the good readings (lags, tags) or NaN, each latest reading's state (tags,), the age
+        (lags,) of each row read, and which lags fell in a gap. It interpolates between rows, since
+        the nearest row would jitter about a lag as the flow changes.
         """
         lags, unread = FlowClock.of(times, self.paces(values)).ages(self.grid.lags)
         before = np.maximum(times.searchsorted(times[-1] - lags, "right") - 1, 0)

@@ -24,7 +24,7 @@ INDICATOR_SCALE = 0.5  # that of two equal shares, so a rare level is no further
 
 @dataclass(frozen=True)
 class Profile:
-    """One entry a tag, in engineering units unless noted."""
+    """Statistics of each tag in normal running: one entry a tag, in its unit unless noted."""
 
     centre: Floats
     scale: Floats
@@ -57,7 +57,10 @@ class Profile:
         return (mask_invalid(values, self.valid_low, self.valid_high) - self.centre) / self.scale
 
     def having_seen(self, ends: Floats) -> "Profile":
-        """Returns a copy whose seen range also covers `ends` (2, tags), up to SCORE_LIMIT."""
+        """Returns a copy with each tag's seen range widened to the (low, high) readings `ends`.
+
+        The range grows to at most SCORE_LIMIT standard deviations from the centre.
+        """
         low, high = np.clip((ends - self.centre) / self.scale, -SCORE_LIMIT, SCORE_LIMIT)
         return replace(
             self,
@@ -80,9 +83,9 @@ class Profile:
 
 
 def running_rows(spec: SensorSpec, values: Floats) -> Bools:
-    """Returns which rows (n, tags) meet the `running` condition, and have some throughput.
+    """Marks the rows (n, tags) that meet the `running` condition and have a throughput above 0.
 
-    A missing reading breaks neither.
+    A missing reading passes both tests.
     """
     stopped = np.zeros(len(values), dtype=bool)
     if spec.flow_column is not None:
@@ -104,7 +107,10 @@ def indicators_of(spec: SensorSpec) -> Bools:
 
 
 def scores_of(spec: SensorSpec) -> Bools:
-    """Marks the inputs that are a spectrum's scores. Their scan is checked, not each score."""
+    """Marks the inputs that are principal-component scores of a spectrum.
+
+    Such inputs are checked as a whole scan, not one by one.
+    """
     return np.array([isinstance(tag, ScoreTag) for tag in spec.inputs])
 
 
@@ -177,9 +183,10 @@ def fit_profile(
 
 
 def _steps(scores: Floats) -> tuple[float, float]:
-    """Returns a tag's large but normal jump, and the variance that it gains in one period.
+    """Returns the size of a tag's large but normal jump, and the variance it gains in one period.
 
-    Both come from the changes of its z-scores (n,) over two rows. The jump is their 99.5% quantile.
+    Both come from the changes of its z-scores (n,) over two rows. The jump is the 99.5% quantile of
+    those changes, or infinity with too few.
     """
     jumps = np.abs(scores[2:] - scores[:-2])
     jumps = jumps[np.isfinite(jumps)]
@@ -192,10 +199,11 @@ def _steps(scores: Floats) -> tuple[float, float]:
 def _joint(
     values: Floats, centre: Floats, scale: Floats, indicators: Bools
 ) -> tuple[Floats, float, Floats]:
-    """Returns the z-scores' precision, and the usual high T² and residuals of rows (n, tags).
+    """Returns the z-scores' inverse covariance, a high quantile of T², and of each tag's residual.
 
-    The fewer rows there are, the more ridge it has. An indicator gets more still, since a level is
-    no odder for being rare. It works in single precision, since a wide sensor has 40 MB of rows.
+    `values` are rows (n, tags). The fewer rows there are, the more ridge is added. An indicator
+    gets more still, since a level is no odder for being rare. The work is in single precision,
+    since a wide sensor has 40 MB of rows.
     """
     scores = np.empty(values.shape, np.float32)
     for tag, column in enumerate(values.T):

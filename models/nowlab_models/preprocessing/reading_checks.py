@@ -19,7 +19,7 @@ def check_readings(
     rules: Floats,
     running: Floats,
 ) -> tuple[Floats, Ints, Floats]:
-    """Checks a window of rows that ends at the sample asked about, and picks one for each lag.
+    """Picks a row for each lag before the last row, and checks every tag's reading in it.
 
     Each lag uses the nearest row, if that is within its `slack` seconds. `rules` has each tag's
     (valid low, valid high, size of a spike, seconds until frozen, and the two readings at which it
@@ -69,11 +69,11 @@ def check_readings(
 
 @compiled
 def fill(scores: Floats, ages: Floats, hold: Floats) -> Floats:
-    """Fills the NaN in z-scores (lags, tags) in place, and returns each tag's last good age.
+    """Fills NaN in z-scores (lags, tags) in place, and returns each tag's last good reading's age.
 
-    A NaN that is older than the tag's last good reading copies the next newer lag. Newer ones copy
-    that reading if it is at most `hold` (tags,) seconds old, and otherwise stay NaN. `ages` (lags,)
-    are those of the rows read, in seconds.
+    A NaN that is older than the tag's last good reading copies the next newer lag. A newer NaN
+    copies that reading if the reading is at most `hold` (tags,) seconds old, and otherwise stays.
+    `ages` (lags,) are the ages of the rows read, in seconds.
     """
     last_good = np.full(scores.shape[1], np.inf)
     for tag in range(scores.shape[1]):
@@ -99,7 +99,10 @@ def _nearest_row(times: Floats, row: int, wanted: float) -> int:
 
 @compiled
 def _is_stopped(values: Floats, row: int, running: Floats) -> bool:
-    """Says whether a row fails the `running` condition (column, low, high). Column -1 is none."""
+    """Says whether a row's reading is outside the `running` condition (column, low, high).
+
+    A column of -1 means that there is no condition, so the answer is False.
+    """
     if running[0] < 0:
         return False
     reading = values[row, int(running[0])]
@@ -110,10 +113,10 @@ def _is_stopped(values: Floats, row: int, running: Floats) -> bool:
 def _still_run(
     times: Floats, values: Floats, row: int, tag: int, period: float, rules: Floats
 ) -> tuple[int, bool]:
-    """Returns the first row of the run of equal readings around `row`, and if it is a freeze.
+    """Returns the first row of a tag's run of equal readings at `row`, and whether it is frozen.
 
-    It is a freeze if it lasts the tag's limit in `rules`, at a reading where the tag may not rest.
-    The whole run counts, so that a dead value never passes as the tag's last good reading.
+    The tag is frozen if the run lasts its limit in `rules`, at a reading where it may not rest. The
+    whole run counts, so that a dead value never passes as the tag's last good reading.
     """
     reading, first, last = values[row, tag], row, row
     if rules[tag, 3] == np.inf or reading == rules[tag, 4] or reading == rules[tag, 5]:

@@ -30,9 +30,10 @@ class Response:
 
 
 def filter_weights(grid: LagGrid, delays: Sequence[Delay]) -> Floats:
-    """Returns the weights (delays, lags) of first-order-plus-dead-time filters, which sum to 1.
+    """Returns weights (delays, lags) that apply each dead time and first-order lag on the grid.
 
-    Each is the impulse response, integrated over the time that its grid point stands for.
+    A weight is the impulse response, integrated over the time that its grid point stands for. Each
+    row sums to 1.
     """
     edges = (grid.lags[1:] + grid.lags[:-1]) / 2
     dead_times, lags = np.array(delays, float).reshape(-1, 2, 1).swapaxes(0, 1)
@@ -46,9 +47,10 @@ def filter_weights(grid: LagGrid, delays: Sequence[Delay]) -> Floats:
 def find_responses(
     grid: LagGrid, lagged_inputs: Floats, times: Floats, y: Floats
 ) -> tuple[Response, ...]:
-    """Returns the tags and delays that explain the targets (n,), the clearest first.
+    """Returns the tags, with dead times and lags, that explain the targets (n,), strongest first.
 
-    `lagged_inputs` are z-scores (n, lags, tags) of the results that were drawn at `times`.
+    They are picked by greedy regression, and each delay is then refined. `lagged_inputs` are
+    z-scores (n, lags, tags) of the results that were drawn at `times`.
     """
     tags = lagged_inputs.shape[2]
     whitener = drift_whitener(times, y)
@@ -88,13 +90,16 @@ def find_shifts(prior: Floats, inputs: np.ndarray, times: Floats, y: Floats) -> 
 def select_columns(
     matrix: np.ndarray, y: Floats, intercept: Floats, log_prior: Floats
 ) -> list[tuple[int, float]]:
-    """Returns the whitened columns (n, columns) that explain y, each with its log odds."""
+    """Picks the columns of `matrix` that explain y, and returns (index, log odds) for each.
+
+    The selection is greedy. `matrix` (n, columns), `y` and `intercept` must be whitened already.
+    """
     return _select(_Columns(matrix), y, intercept, log_prior)
 
 
 @dataclass(frozen=True)
 class Shapes:
-    """Candidate filters, with a prior over them."""
+    """Candidate (dead time, lag) pairs, with their filter weights and a prior over them."""
 
     pairs: list[Delay]
     filters: np.ndarray  # (pairs, lags)
@@ -102,7 +107,10 @@ class Shapes:
 
     @classmethod
     def of(cls, grid: LagGrid, dead_times: Floats, shares: tuple[float, ...]) -> "Shapes":
-        """Makes a filter for each dead time, with lags that are these shares of it."""
+        """Builds a candidate for each dead time, with each lag that is one of `shares` of it.
+
+        Candidates that reach beyond the grid's longest lag are left out.
+        """
         longest = float(grid.lags[-1])
         pairs = [
             (dead_time, lag)
@@ -117,9 +125,9 @@ class Shapes:
 
 
 def _lags_after(grid: LagGrid, dead_time: float, shares: tuple[float, ...]) -> list[float]:
-    """Returns the time constants to try with a dead time: these shares of it plus one period.
+    """Returns the time constants to try with a dead time: `shares` times (dead time + period).
 
-    After a far delay the response may still be quick, so shares of an eighth of the horizon are
+    After a far delay the response may still be quick, so `shares` of an eighth of the horizon are
     added.
     """
     scales = [dead_time + grid.period]
@@ -129,7 +137,10 @@ def _lags_after(grid: LagGrid, dead_time: float, shares: tuple[float, ...]) -> l
 
 
 def _best_given(known: Floats, options: np.ndarray, y: Floats, log_prior: Floats) -> int:
-    """Returns the index of the option that best explains what the known columns leave of y."""
+    """Returns the index of the column of `options` that best explains y beside the `known` ones.
+
+    The best has the highest log likelihood plus `log_prior`.
+    """
     basis, _ = np.linalg.qr(known)
     y, options = y - basis @ (basis.T @ y), options - basis @ (basis.T @ options)
     explained = (y @ options) ** 2 / (np.square(options).sum(axis=0) + 1e-6)
@@ -138,9 +149,10 @@ def _best_given(known: Floats, options: np.ndarray, y: Floats, log_prior: Floats
 
 
 def drift_whitener(times: Floats, y: Floats) -> Floats:
-    """Returns the matrix (n, n) that prewhitens the target, as AR(1) drift plus white noise.
+    """Returns a matrix (n, n) that removes slow drift from values at these `times`.
 
-    Without it, any tag that wanders would seem to explain a target that wanders.
+    It models `y` as AR(1) drift plus white noise, with the likeliest of three drift shares. Without
+    whitening, any tag that wanders would seem to explain a target that wanders.
     """
     gaps = np.abs(times[:, None] - times)
     drift = np.exp(-gaps / (10 * lab_interval(times)))
@@ -156,7 +168,7 @@ def drift_whitener(times: Floats, y: Floats) -> Floats:
 
 
 def lab_interval(times: Floats) -> float:
-    """Returns the median time between distinct drawn times, in seconds."""
+    """Returns the median seconds between distinct lab `times`, or 1 with fewer than two."""
     steps = np.diff(np.unique(times))
     return median(steps) if len(steps) else 1.0
 
@@ -169,6 +181,7 @@ class _Candidates:
     inputs: np.ndarray  # (n, lags, tags)
 
     def column(self, index: int) -> Floats:
+        """Computes one column (n,): the tag and filter at `index` = filter * tags + tag."""
         shape, tag = divmod(index, self.inputs.shape[2])
         return np.asarray(self.inputs[:, :, tag] @ self.filters[shape], float)
 
@@ -203,9 +216,10 @@ class _Columns:
 def _select(
     candidates: _Candidates | _Columns, y: Floats, intercept: Floats, prior_log_odds: Floats
 ) -> list[tuple[int, float]]:
-    """Picks columns one by one while a Bayes factor outweighs the prior odds against it.
+    """Picks columns that explain y by forward selection, and returns (index, log odds) for each.
 
-    Returns the index of each, with its log odds.
+    It stops when the best column's Bayes factor and prior give less than MIN_LOG_ODDS, or at
+    MAX_RESPONSES columns, or at one column for every eight rows.
     """
     count = len(y)
     left = candidates.squares()

@@ -42,14 +42,14 @@ def zero_levels(labeled: Floats, levels: Floats) -> Floats:
 def stopped_tags(
     values: Floats, levels: Floats, zeros: Floats, excused: Bools | bool = False
 ) -> Bools:
-    """Marks the tags that are near zero in a row (tags,), if enough are to show a shutdown.
+    """Marks the tags that are near zero in a row (tags,), or none if too few to mean a shutdown.
 
-    `levels` and `zeros` come from `steady_levels` and `zero_levels`. Enough is a tenth of the
-    steady tags near zero, and at least two. Below `zeros`, the square root of that tenth will do:
-    two of 40, such as a feed and a product.
+    `levels` and `zeros` come from `steady_levels` and `zero_levels`. A shutdown needs a tenth of
+    the steady tags near zero, and at least two. For tags below `zeros`, the square root of that
+    tenth will do: two of 40, such as a feed and a product.
 
-    The `excused` tags have lately read so while the plant ran. They count only if three times as
-    many are near zero.
+    The `excused` tags have lately been near zero while the plant ran. They count only if three
+    times as many tags are near zero.
     """
     if not (near_zero := np.abs(values) < NEAR_ZERO * levels).any():
         return near_zero

@@ -28,11 +28,11 @@ def repeated_rows(values: Floats) -> Bools:
 
 
 def freeze_limit(column: Floats) -> tuple[float, float, float]:
-    """Returns the rows without change after which a tag is frozen, and its low and high stop.
+    """Returns (rows without change that mean a tag is frozen, low stop, high stop).
 
-    The limit is several times its usual run of equal readings, or more if it has a habit of long
-    runs. A stop is an end of its range at which it often rests, as a valve does, or else NaN. Each
-    run counts once, however long, so that freezes in the history set no precedent.
+    The limit is several times the tag's usual run of equal readings, or more if long runs are
+    common. A stop is an end of the tag's range at which it often rests, as a valve does, or else
+    NaN. Each run counts once, however long, so that freezes in the history do not raise the limit.
     """
     starts = np.flatnonzero(np.r_[True, column[1:] != column[:-1]])
     known = np.isfinite(column[starts])
@@ -70,10 +70,11 @@ def quiet_limits(values: Floats) -> Floats:
 
 @compiled
 def quiet_spans(values: Floats, limits: Floats) -> Ints:
-    """Returns for each tag the longest of SPANS over which its newest rows are stuck, or 0.
+    """Returns for each tag the longest row count in SPANS over which it has been stuck, or 0.
 
-    They are stuck if their standard deviation is above 0 but below `limits` (SPANS, tags), and they
-    only jitter. A calm process still moves smoothly, so its steps are small for its spread.
+    A tag is stuck if the standard deviation of its newest rows is above 0 but below `limits`
+    (SPANS, tags), and the rows only jitter. A calm process still moves smoothly, so its steps are
+    small for its spread.
     """
     found = np.zeros(values.shape[1], np.int64)
     for tag in range(values.shape[1]):

@@ -16,7 +16,10 @@ class FlowClock(NamedTuple):
 
     @classmethod
     def of(cls, times: Floats, paces: Floats) -> "FlowClock":
-        """Integrates flows (n,), as multiples of the usual one. NaN is a bad reading."""
+        """Builds the clock by integrating the flows `paces` (n,) over `times`.
+
+        Flows are multiples of the usual one. NaN is a bad reading, and is interpolated.
+        """
         read, steps = ~np.isnan(paces), np.diff(times, prepend=times[:1])
         unread = np.cumsum(steps * ~(paces > 0))
         if not read.all():
@@ -26,11 +29,10 @@ class FlowClock(NamedTuple):
         return cls(times, np.cumsum(means * steps), unread)
 
     def ages(self, lags: Floats) -> tuple[Floats, Floats]:
-        """Returns how many seconds before the last row each lag was.
+        """Converts lags in flow passed to seconds before the last row. Returns (ages, unread).
 
-        `lags` count flow passed, as seconds at the usual flow. With the ages come the seconds
-        within each that had no good reading of the flow. Before the first row, the flow is taken as
-        usual.
+        `lags` are seconds at the usual flow. `unread` is the seconds within each age that had no
+        good reading of the flow. Before the first row, the flow is taken as usual.
         """
         wanted = self.passed[-1] - lags
         then = np.interp(wanted, self.passed, self.times) + np.minimum(wanted, 0)

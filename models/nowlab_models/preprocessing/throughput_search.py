@@ -65,7 +65,10 @@ def _by_flow(lags: Floats, paces: Floats, inputs: Floats) -> Floats:
 
 
 def _unexplained(whitener: Floats, inputs: Floats, y: Floats) -> float:
-    """Returns the squared error that is left by the best few columns, chosen one by one."""
+    """Returns the residual sum of squares of y, after greedy regression on a few lagged inputs.
+
+    `whitener` is applied to both first, to remove drift.
+    """
     columns = whitener @ np.column_stack([np.ones(len(y)), inputs.reshape(len(y), -1)])
     left, best = whitener @ y, 0
     for _ in range(1 + min(2 * inputs.shape[2], len(y) // 8)):

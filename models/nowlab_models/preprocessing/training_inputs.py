@@ -34,10 +34,10 @@ class Pool:
 def fit_preprocessor(
     spec: SensorSpec, reader: HistoryReader, labels: Labels, newest: Labels | None = None
 ) -> tuple[Preprocessor, Stretches]:
-    """Fits a preprocessor to the time of these results, and returns it with the rows it read.
+    """Fits a preprocessor to the history that `labels` span. Returns it and the runs of rows read.
 
-    Those are runs of consecutive rows, from `HistoryReader.stretches`. The sampling period and the
-    tags' steps come from the time of the `newest` results, since retention thins older samples.
+    The runs come from `HistoryReader.stretches`. The sampling period and the tags' steps come from
+    the time of the `newest` results, since retention thins older samples.
     """
     newest = labels[-INTACT_RESULTS:] if newest is None else newest
     start, end = float(labels.drawn.min()), float(labels.drawn.max())
@@ -53,7 +53,10 @@ def fit_preprocessor(
 
 
 def fit_reading_checks(spec: SensorSpec, history: History, labels: Labels) -> Preprocessor | None:
-    """Fits a preprocessor with no lags, to the time of these results or else all the history."""
+    """Returns a preprocessor that checks only current readings, or None for an empty history.
+
+    It is fitted to the period that `labels` span, or to the whole history if there are no labels.
+    """
     if (span := history.span()) is None:
         return None
     ends = Labels.of([LabResult(0, time, time, 0.0) for time in span])
@@ -62,7 +65,10 @@ def fit_reading_checks(spec: SensorSpec, history: History, labels: Labels) -> Pr
 
 
 def usual_flow(spec: SensorSpec, profile: Profile) -> float:
-    """Returns the throughput at which dead times and lags are stated."""
+    """Returns the throughput tag's mean, or 1 if there is no such tag or the mean is not above 0.
+
+    Dead times and lags are stated at this throughput.
+    """
     centre = 0.0 if spec.flow_column is None else float(profile.centre[spec.flow_column])
     return centre if centre > 0 else 1.0
 
@@ -76,11 +82,11 @@ def _at_period(rows: Rows, grid: LagGrid) -> Rows:
 def read_lagged_inputs(
     preprocessor: Preprocessor, reader: HistoryReader, labels: Labels, tags: Ints | None = None
 ) -> tuple[Floats, np.ndarray]:
-    """Returns the time (n,) of each result's sample, and its z-scores (n, lags, tags).
+    """Returns the time (n,) of each lab result's sample, and the lagged z-scores (n, lags, tags).
 
     For a composite, or a sample whose time may be off, the z-scores are a mean over its window
-    while the plant ran. `tags` picks some of the inputs. They are in single precision, as the
-    library's features are.
+    while the plant ran. `tags` picks some of the inputs. The z-scores are in single precision, as
+    the library's features are.
     """
     tags = np.arange(len(preprocessor.spec.inputs)) if tags is None else tags
     grid = preprocessor.grid
@@ -108,7 +114,10 @@ def read_lagged_inputs(
 def read_window(
     preprocessor: Preprocessor, reader: HistoryReader, end: float, span: float
 ) -> tuple[list[LaggedInputs], list[float]]:
-    """Returns the inputs at moments of a composite's window while the plant ran, and weights."""
+    """Returns the lagged inputs at times across a composite's window, and their averaging weights.
+
+    Times with no sample of a running plant are left out.
+    """
     grid = preprocessor.grid
     moments, weights = composite_moments(end, span, grid.period)
     every = (
@@ -130,7 +139,11 @@ def draw_pool(
     stretches: Stretches,
     labeled: Floats,
 ) -> Pool:
-    """Returns evenly spaced unlabeled rows, without bad readings, shutdowns or `labeled` times."""
+    """Returns the times and features of up to POOL_ROWS evenly spaced rows with no lab result.
+
+    Rows at the `labeled` times are left out, as are shutdowns and rows with an impossible, spiking
+    or frozen reading.
+    """
     free = [
         (rows, first + int(index))
         for rows, first in stretches

@@ -24,12 +24,12 @@ class TagRange(NamedTuple):
 
 
 def declared_range(tag: Tag) -> tuple[float, float]:
-    """Returns the limits that the user gave, made finite."""
+    """Returns the tag's declared (low, high) limits, clipped to ±LARGEST_READING."""
     return max(tag.low, -LARGEST_READING), min(tag.high, LARGEST_READING)
 
 
 def fit_tag_range(tag: Tag, column: Floats, margin: float) -> TagRange:
-    """Returns robust statistics of a tag's history (n,), which may have NaN and error codes.
+    """Returns a tag's centre, scale, seen range and valid range, robust to NaN and error codes.
 
     The valid range is that of the central 99% of readings, extended on each side by `margin`
     times its width, and never beyond the declared limits.
@@ -58,6 +58,9 @@ def mask_invalid(values: Floats, low: Floats, high: Floats) -> Floats:
 
 
 def _trimmed(ordered: Floats, share: float, at_least: int = 1) -> Floats:
-    """Returns sorted values without this share at each end."""
+    """Returns the sorted values with `share` of them, or `at_least` so many, cut from each end.
+
+    Four values or fewer are returned whole.
+    """
     cut = max(int(share * len(ordered)), at_least) if len(ordered) > 4 else 0
     return ordered[cut : len(ordered) - cut]
