@@ -31,7 +31,10 @@ class DelayFit:
 
 @dataclass(frozen=True)
 class DelayScan:
-    """Each delay stands for the mean of a tag from that long before a sample to the next delay."""
+    """Each tag's readings at many delays before and after the lab's samples, ready to regress.
+
+    Each delay stands for the mean of a tag from that long before a sample to the next delay.
+    """
 
     edges: Floats  # (delays + 1,) seconds, ascending; a negative one lies after the sample
     results: Ints  # places among the survey's labels
@@ -43,14 +46,16 @@ class DelayScan:
 
     @property
     def delays(self) -> Floats:
+        """Returns the scanned delays in seconds. A negative one lies after the lab sample."""
         return self.edges[:-1]
 
     @classmethod
     def of(cls, survey: DataSurvey) -> "DelayScan | None":
-        """Reads the tags at every delay, or returns None if too few results have a sample.
+        """Builds the scan of every tag at every delay, or returns None with too few results.
 
         It uses up to MOST_RESULTS plausible results, without those just after a change of grade if
-        enough are left. It keeps the columns of the MOST_TAGS tags that correlate best with them.
+        enough are left. It keeps the columns of the MOST_TAGS tags that correlate best with the
+        results.
         """
         labels, results = survey.labels, np.flatnonzero(usable_results(survey))
         if len(results) >= FEWEST_RESULTS:
@@ -84,7 +89,7 @@ class DelayScan:
         return cls(edges, results, y, intercept, columns, np.array(list(kept), int), correlations)
 
     def fit(self, allowed: Bools, results: Bools | slice = slice(None)) -> DelayFit:
-        """Regresses the results on the `allowed` columns (delays, tags), picked one by one.
+        """Regresses the lab results on the `allowed` columns (delays, tags), picked greedily.
 
         It stops when the evidence for one more is too weak. `results` selects the rows to use.
         """
@@ -109,16 +114,16 @@ class DelayScan:
 
 @dataclass(frozen=True)
 class Windows:
-    """The rows of some spans of time before each of some moments, as (moments, spans)."""
+    """Row ranges, as start and stop indices (moments, spans), of periods before given times."""
 
     starts: Ints
     stops: Ints
 
     @classmethod
     def of(cls, survey: DataSurvey, moments: Floats, near: Floats, far: Floats) -> "Windows":
-        """Finds the rows from `far` to `near` seconds before each moment.
+        """Returns the row ranges from `far` to `near` seconds before each moment.
 
-        A span with no sample takes the last one before it, unless that is old.
+        A range with no sample takes the last sample before it, unless that sample is old.
         """
         ends = moments[:, None] - near
         stops = survey.times.searchsorted(ends, "right")
@@ -127,7 +132,7 @@ class Windows:
         return cls(np.minimum(starts, stops - fresh), stops)
 
     def means(self, column: Floats) -> Floats:
-        """Returns the means of a column (n,), or NaN where it has no reading."""
+        """Returns the mean of a column (n,) in each row range, or NaN where it has no reading."""
         known = ~np.isnan(column)
         sums, counts = np.zeros((2, len(column) + 1))
         np.cumsum(np.where(known, column, 0), out=sums[1:])
@@ -138,22 +143,22 @@ class Windows:
         )
 
     def scores(self, survey: DataSurvey, tag: int) -> Floats:
-        """Returns the means of a tag's z-scores, or NaN."""
+        """Returns the mean of a tag's robust z-scores in each row range, or NaN with no reading."""
         return self.means(_scores(survey.readings[tag]))
 
 
 def usable_results(survey: DataSurvey) -> Bools:
-    """Returns which results are plain numbers with a sample of a running plant."""
+    """Marks the lab results that are not censored, and have a sample of a running plant."""
     rows = survey.lab_rows
     seen = ~np.isnan(survey.readings[:, rows]).all(axis=0) if survey.tags else ~survey.stopped[rows]
     return np.asarray((rows >= 0) & seen & (survey.labels.sides == 0))
 
 
 def grades_at(survey: DataSurvey, results: Ints) -> tuple[Floats, Floats]:
-    """Returns which grade ran at each result's sample, and which ran HORIZON seconds before.
+    """Returns the category values at each result's sample, and those HORIZON seconds before.
 
-    Both are indicators (results, values) of every category's commonest values. The earlier ones
-    matter since a change of grade takes hours to come through.
+    Both are indicator columns (results, values) of every category's commonest values. The earlier
+    values matter since a change of grade takes hours to come through.
     """
     earlier = survey.times.searchsorted(moments_of(survey)[results] - HORIZON)
     rows = np.array([survey.lab_rows[results], np.minimum(earlier, survey.lab_rows[results])])
@@ -166,12 +171,15 @@ def grades_at(survey: DataSurvey, results: Ints) -> tuple[Floats, Floats]:
 
 
 def moments_of(survey: DataSurvey) -> Floats:
-    """Returns when each result was drawn. That is the middle of a composite's window."""
+    """Returns when each lab result was drawn, or for a composite the middle of its window."""
     return survey.labels.drawn - survey.labels.spans / 2
 
 
 def _edges(survey: DataSurvey) -> Floats:
-    """Returns the edges of the delays to scan, which lie further apart as they grow."""
+    """Returns the edges of the delays to scan, in seconds, spaced more widely as they grow.
+
+    They ascend from negative ones, which lie after the lab sample, to positive ones before it.
+    """
     period, steps = survey.period, [0]
     reach = min(max(REACH, MIN_PERIODS * period), np.ptp(survey.times) / 8)
     while steps[-1] * period <= reach:

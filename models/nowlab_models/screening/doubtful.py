@@ -24,7 +24,11 @@ from nowlab_models.screening.survey import DataSurvey
 
 
 def find_doubtful(survey: DataSurvey, scan: DelayScan | None, shift: float) -> Iterator[Flaw]:
-    """Yields each doubtful result, taking all to be drawn `shift` seconds later than stated."""
+    """Yields a finding for each lab result that is impossible, or far from what the tags imply.
+
+    Results are taken to be drawn `shift` seconds later than stated. With no `scan`, only impossible
+    values are found.
+    """
     labels, target = survey.labels, survey.spec.target
     outside = impossible(target, labels) & ~labels.confirmed
     reasons = why_suspect(target, labels, ~outside).values()
@@ -42,10 +46,11 @@ def find_doubtful(survey: DataSurvey, scan: DelayScan | None, shift: float) -> I
 def _features(
     survey: DataSurvey, scan: DelayScan, rows: Ints, shift: float
 ) -> tuple[Floats, Floats]:
-    """Returns a column of ones and the tags that explain the results `rows`, each at its delay.
+    """Returns regression features (n, features) for the results `rows`, and missing shares (n,).
 
-    With those features (n, features) comes the share (n,) of the tags that had no reading at each
-    result, where each tag weighs as its log odds.
+    The features are a column of ones and the tags that explain the results, each at its delay. A
+    missing share is the part of those tags, weighted by log odds, that had no reading at the
+    result.
     """
     fit, moments = scan.fit(scan.since(shift)), moments_of(survey)[rows]
     columns, unread = [np.ones((len(rows), 1))], np.zeros(len(rows))
@@ -59,10 +64,11 @@ def _features(
 def _judged(
     survey: DataSurvey, rows: Ints, tags: Floats, unread: Floats, limit: float
 ) -> Iterator[Flaw]:
-    """Yields the results among `rows` that lie too far from what the tags and others imply.
+    """Yields a finding for each result in `rows` that is far from its expected value.
 
-    `tags` and `unread` come from `_features`. A result must be distrusted by `review`, and miss by
-    over `limit` standard deviations, or by FAR if it repeats a distrusted result.
+    That value comes from the features `tags` and the other results. `unread` is each result's share
+    of missing tags. A result must be distrusted by `review`, and miss by over `limit` standard
+    deviations, or by FAR if it repeats a distrusted result.
     """
     labels, target = survey.labels[rows], survey.spec.target
     values = labels.values

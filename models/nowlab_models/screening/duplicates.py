@@ -10,7 +10,10 @@ from nowlab_models.screening.survey import DataSurvey
 
 
 def find_duplicates(survey: DataSurvey) -> Iterator[Flaw]:
-    """Yields a finding for each group of duplicates. It keeps a declared input, or the fullest."""
+    """Yields a finding for each group of near-identical inputs, proposing to drop all but one.
+
+    The one kept is a declared input, or else the one with the most readings.
+    """
     rows = survey.thinned()[:, survey.inputs]
     declared = {survey.spec.inputs[at].name for at in survey.spec.declared}
     for group in duplicate_groups(rows):

@@ -28,7 +28,7 @@ class Expectation:
 
 
 def expect(features: Floats, times: Floats, values: Floats, sound: Bools) -> Expectation:
-    """Returns what each result should be, given the tags and the other `sound` results.
+    """Returns each result's expected value and std, given the tags and the other `sound` results.
 
     It fits a Gaussian process with a linear and a curved part in the z-scores (n, features), and a
     drift in time. Outliers are set aside from the fit, and no result helps to predict itself.
@@ -58,10 +58,11 @@ def expect(features: Floats, times: Floats, values: Floats, sound: Bools) -> Exp
 
 
 def _tuned(parts: tuple[Floats, ...], values: Floats, kept: Bools) -> tuple[Warp, Floats]:
-    """Returns the likeliest warp of the `kept` values, and covariance of all, up to a scale.
+    """Returns the target warp and covariance matrix that make the `kept` values likeliest.
 
-    `parts` are the linear, curved and drift kernels. The last two are weighed by each of CURVES and
-    DRIFTS in turn.
+    The warp is plain or logarithmic. The covariance is of all results, up to a scale. `parts` are
+    the linear, curved and drift kernels, and the last two are weighted by each of CURVES and DRIFTS
+    in turn.
     """
     y, cells = values[kept], np.ix_(kept, kept)
     best: list[tuple[float, Warp, Floats]] = []

@@ -35,6 +35,7 @@ def _lines(survey: DataSurvey, tag: int) -> list[BadStretch]:
     straight = bends <= tolerance
 
     def lines(runs: list[list[int]]) -> list[tuple[int, int]]:
+        """Returns the (first, last) runs whose readings lie on one sloping line."""
         return [
             (first, last)
             for first, last in runs

@@ -22,7 +22,7 @@ NAMED_TAGS = 4  # in one sentence
 
 @dataclass(frozen=True)
 class Flaw:
-    """One finding. Each field from `excluded` on is a part of its remedy."""
+    """One finding of screening. The fields from `excluded` on make up its remedy."""
 
     kind: Kind
     message: str
@@ -36,12 +36,12 @@ class Flaw:
 
     @property
     def rank(self) -> tuple[int, float]:
-        """Returns what sorts the gravest first: by kind, and then by length."""
+        """Returns a sort key that puts the most serious kind first, and then the longest span."""
         return KINDS.index(self.kind), self.span[0] - self.span[1] if self.span else -float("inf")
 
 
 def listed(names: tuple[str, ...]) -> str:
-    """Returns the names as a part of a sentence, such as "A, B and C"."""
+    """Joins names as in "A, B and C", or as in "A, B, C and 5 more tags" if there are many."""
     if len(names) > NAMED_TAGS:
         return f"{', '.join(names[: NAMED_TAGS - 1])} and {len(names) - NAMED_TAGS + 1} more tags"
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

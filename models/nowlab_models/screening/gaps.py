@@ -28,7 +28,10 @@ def find_gaps(survey: DataSurvey) -> Iterator[Flaw]:
 
 
 def _absences(survey: DataSurvey, tag: int) -> list[BadStretch]:
-    """Returns the long stretches in which a tag has no valid reading, and blanks invalid ones."""
+    """Returns the long periods in which a tag has no valid reading.
+
+    It also sets the tag's out-of-range readings to NaN in the survey.
+    """
     rows = np.flatnonzero(~survey.hidden[tag])
     readings = survey.readings[tag, rows]
     usual = fit_tag_range(
@@ -45,10 +48,10 @@ def _absences(survey: DataSurvey, tag: int) -> list[BadStretch]:
 
 
 def _holes(steps: Floats | Ints, tests: int) -> Bools:
-    """Marks the steps (n,) from one reading to the next, in rows, that are long enough to report.
+    """Marks the gaps between readings, given as `steps` in rows, that are long enough to report.
 
-    A step must exceed FEWEST_ROWS. It must also be `unusually_long` in one of so many `tests`, or
-    be both NOTABLE of the history and several times the usual step.
+    A step must exceed FEWEST_ROWS. It must also be `unusually_long`, allowing for this many
+    `tests`, or be both the share NOTABLE of the history and several times the usual step.
     """
     if not len(steps) or steps.max() <= FEWEST_ROWS:
         return np.zeros(len(steps), bool)

@@ -20,7 +20,7 @@ ROUND_SHIFTS = 3600.0, 1800.0, 900.0, 300.0, 60.0  # seconds
 
 
 def find_lab_clock(survey: DataSurvey, scan: DelayScan) -> Flaw | None:
-    """Returns a finding if the lab's times are early, with the least shift that mends them.
+    """Returns a finding with the shift needed if the lab's stated times are early, or else None.
 
     It fits the results twice: on the tags before each sample, and on the tags after it too. The
     times are early if the second fit is clearly better, unless its main later tag only follows
@@ -55,17 +55,17 @@ def find_lab_clock(survey: DataSurvey, scan: DelayScan) -> Flaw | None:
 
 
 def _beats(one: DelayFit, other: DelayFit) -> bool:
-    """Says whether one fit is clearly better than the other, in both odds and error."""
+    """Says whether the fit `one` is clearly better than `other`, in both log odds and error."""
     odds = one.log_odds.sum() - other.log_odds.sum()
     return bool(odds > -np.log(FALSE_CHANCE) and one.misses.std() < LEFT_OVER * other.misses.std())
 
 
 def _is_downstream(scan: DelayScan, free: DelayFit, lead: int, either: Bools, sound: Bools) -> bool:
-    """Says whether the tag `lead` only shows late what other tags cause, as an analyser does.
+    """Says whether the tag `lead` is only a late effect of other tags, as an analyser is.
 
-    It does if, without that tag, a fit explains over half the variance, led by an earlier reading
-    of a tag that the `free` fit did not use. `either` marks the allowed columns, and `sound` the
-    results.
+    That holds if a fit without `lead` explains over half the variance, and its strongest term is an
+    earlier reading of a tag that the `free` fit did not use. `either` marks the allowed columns,
+    and `sound` the results to use.
     """
     others = scan.fit(either & (scan.tags != lead), sound)
     if not len(others.tags) or scan.delays[others.delays[0]] < 0:
@@ -74,6 +74,9 @@ def _is_downstream(scan: DelayScan, free: DelayFit, lead: int, either: Bools, so
 
 
 def _rounded(shift: float) -> float:
-    """Returns the next round time. A real dead time hides a part of the shift, so it rounds up."""
+    """Rounds a shift in seconds up to whole hours, half or quarter hours, or minutes, by its size.
+
+    It rounds up because a real dead time hides a part of the shift.
+    """
     step = next((one for one in ROUND_SHIFTS if one <= 0.75 * shift), 1.0)
     return step * ceil(shift / step - 0.1)

@@ -26,11 +26,11 @@ OFFSET_ALLOWANCE = 0.3  # of the level's change, in logarithms; a unit such as Â
 
 
 def _rescaled(survey: DataSurvey, tag: int) -> list[BadStretch]:
-    """Returns the periods in which a tag's level and small moves are on another scale.
+    """Returns the periods in which a tag seems to be in another unit or range.
 
     It cuts the history at each lasting jump, and takes the level at which the tag moved most often
-    as the normal one. Another piece is reported if its readings lie apart from the normal ones, and
-    its small moves changed with its level or its level is off by ABSURD_FACTOR.
+    as normal. Another piece is reported if its readings lie apart from the normal ones, and either
+    its steps changed size with its level, or its level is off by ABSURD_FACTOR.
     """
     rows, readings = survey.series(tag)
     rows, readings = rows[readings != 0], readings[readings != 0]
@@ -65,10 +65,10 @@ def _rescaled(survey: DataSurvey, tag: int) -> list[BadStretch]:
 
 
 def _swollen(tag: int, rows: Ints, readings: Floats) -> list[BadStretch]:
-    """Returns the periods in which a tag that swings about zero is on a larger scale.
+    """Returns the periods in which a tag that swings about zero has far larger steps than usual.
 
-    It has no level that could jump. So a period counts if its steps are over ABSURD_FACTOR times
-    their usual size, for several blocks of steps in a row.
+    Such a tag has no level that could jump. So a period counts as rescaled if its steps are over
+    ABSURD_FACTOR times their usual size, for several blocks of steps in a row.
     """
     steps = np.abs(np.diff(readings))
     sizes = steps[: len(steps) // BLOCK * BLOCK].reshape(-1, BLOCK).mean(axis=1)
@@ -101,21 +101,21 @@ def _jumps(logs: Floats) -> Ints:
 
 
 def _size(logs: Floats, at: int) -> float:
-    """Returns the size of the jump just before index `at`."""
+    """Returns the signed step in `logs` from index `at` - 1 to `at`."""
     return float(logs[at] - logs[at - 1])
 
 
 def _apart(inside: Floats, outside: Floats) -> bool:
-    """Says whether the two sets of readings hardly overlap."""
+    """Says whether the middle 80% of `inside` lies wholly beyond the middle 96% of `outside`."""
     inner, outer = np.quantile(inside, [0.1, 0.9]), np.quantile(outside, [0.02, 0.98])
     return bool(inner[0] > outer[1] or inner[1] < outer[0])
 
 
 def _scaled(inside: Floats, outside: Floats, size: float) -> bool:
-    """Says whether the steps between the readings `inside` have changed size with their level.
+    """Says whether the steps of `inside`, against `outside`, changed in proportion to the level.
 
-    `size` is the logarithm of their level over that `outside`. The steps must have changed the same
-    way, by more than chance and by not much more than the level.
+    `size` is the logarithm of the ratio of the two levels. The steps must have changed in the same
+    direction, by more than chance and by not much more than the level.
     """
     moves = [np.abs(np.diff(one)) for one in (inside, outside)]
     if min(map(len, moves)) < FEWEST_ROWS or not all(np.mean(one > 0) > 0.25 for one in moves):

@@ -48,10 +48,11 @@ def screen(
     exclusions: Sequence[Exclusion] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Screened:
-    """Returns what is wrong with the columns (n,) of the measured tags, and with the lab's results.
+    """Runs every data check on a history, and returns the findings and each tag's best delay.
 
-    What the sensor's `running` condition or an exclusion covers is not looked at. A batch never
-    runs steadily, so only its columns are compared.
+    `columns` are the measured tags' readings (n,), and `labels` the lab results. Stops by the
+    `running` condition and excluded periods are not looked at. A batch never runs steadily, so a
+    batch sensor is only checked for duplicate inputs.
     """
     survey = DataSurvey.of(spec, times, columns, labels, exclusions)
     names = [tag.name for tag in survey.tags]
@@ -81,7 +82,10 @@ def screen(
 
 
 def _best_delays(survey: DataSurvey, scan: DelayScan, shift: float) -> dict[str, BestDelay]:
-    """Finds, for each tag, the delay at which it agrees best with the lab's results."""
+    """Returns by tag name the delay that best correlates with the results, and the readings there.
+
+    Short delays are favoured. The results are taken to be drawn `shift` seconds later than stated.
+    """
     moments, found = moments_of(survey)[scan.results], {}
     # A long delay needs more evidence, since there are many of them.
     prior = np.where(

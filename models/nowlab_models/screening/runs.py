@@ -27,14 +27,14 @@ def has_run(alike: Bools, rows: int) -> bool:
 
 
 def unusually_long(lengths: Floats | Ints, tests: int) -> Bools:
-    """Marks the lengths (runs,) that are too long to belong to the tail of the others.
+    """Marks the run lengths that are outliers, too long for the tail of the other lengths.
 
-    `tests` is how many such tests are made, such as one a tag. Together they have FALSE_CHANCE of a
-    false finding.
+    `tests` is how many such tests are made, such as one for each tag. Together they have
+    FALSE_CHANCE of a false finding.
 
     The tail is taken as Pareto's, which is heavier than a coarse instrument's or a set point's.
     Then the differences between the sorted logarithms, each times its rank, are alike and
-    exponential (Rényi), and one that is too wide sets apart all lengths above it.
+    exponential (Rényi), and a difference that is too wide sets apart all lengths above it.
     """
     if lengths.max(initial=0) < FEWEST_ROWS:
         return np.zeros(len(lengths), bool)
@@ -56,10 +56,10 @@ def long_runs(
 ) -> Ints:
     """Returns the first and last index (runs, 2) of each unusually long run of like entries.
 
-    `alike` marks each entry that is like the one before, and `tests` is as in `unusually_long`.
-    Only runs that begin at a `counted` entry take part, and one of the `certain` length needs no
-    test. If long runs fill much of the time, as between a set point's ramps, they are normal and
-    none is returned.
+    `alike` marks each entry that is like the one before, and `tests` is how many such tests are
+    made. Only runs that begin at a `counted` entry take part, and a run of the length `certain`
+    needs no test. If long runs fill much of the time, as between a set point's ramps, they are
+    normal and no run is returned.
     """
     if not has_run(alike, FEWEST_ROWS):
         return np.empty((0, 2), np.int64)

@@ -16,10 +16,11 @@ LIKE_SIZE = 1.5  # the most that one may read of the other, when each runs
 
 
 def standby_pairs(rows: Floats) -> list[tuple[int, int]]:
-    """Returns the pairs of columns of rows (n, tags) that take turns. None is in two pairs.
+    """Returns the pairs of columns of rows (n, tags) that take turns, as duty and standby do.
 
     Each of the two must run for some rows while the other is near zero. They seldom run together,
-    and read about the same when they do run. The pairs that are closest in size are chosen first.
+    and read about the same when they do run. No column is in two pairs, and the pairs that are
+    closest in size are chosen first.
     """
     sizes = np.abs(rows)
     levels = np.sort(np.nan_to_num(sizes), axis=0)[-min(FEWEST_ROWS, len(rows))]
@@ -44,9 +45,10 @@ def standby_pairs(rows: Floats) -> list[tuple[int, int]]:
 
 
 def find_standbys(survey: DataSurvey) -> Iterator[Flaw]:
-    """Yields a finding for each duty and standby pair of inputs.
+    """Yields a finding for each duty and standby pair of inputs, proposing their sum instead.
 
-    In every pair, of inputs or not, each tag is hidden from later finders while it rests.
+    For every pair, inputs or not, it also hides each tag's idle readings in the survey, so that
+    later checks skip them.
     """
     for pair in standby_pairs(survey.thinned()):
         first, second = np.abs(survey.readings[list(pair)])

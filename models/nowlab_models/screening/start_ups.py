@@ -14,7 +14,7 @@ LONGEST = 0.05  # of the history; a tag that stays away for longer has found a n
 
 
 def find_start_ups(survey: DataSurvey) -> Iterator[Flaw]:
-    """Yields each start-up that lasts for more than a few samples, and hides it from later finders.
+    """Yields a finding for each start-up of more than a few samples, and hides its survey rows.
 
     A start-up runs from the end of a stop for the median time that the slow tags take to return to
     their usual range.

@@ -30,9 +30,10 @@ MOST_CONDITIONS = 3
 
 
 def usual_bands(rows: Floats, tail: float) -> tuple[Floats, Floats]:
-    """Returns the lowest and the highest reading (tags,) of normal running, from rows (n, tags).
+    """Returns each tag's (low, high) limits of normal running, from rows (n, tags).
 
-    Those are the quantiles that cut off a `tail` each, widened by the distance between them.
+    The quantiles that cut off `tail` at each end are widened to where FAR standard deviations would
+    lie for a normal distribution.
     """
     ends = [
         np.quantile(known, [tail, 1 - tail]) if len(known := one[~np.isnan(one)]) else [np.nan] * 2
@@ -44,10 +45,11 @@ def usual_bands(rows: Floats, tail: float) -> tuple[Floats, Floats]:
 
 
 def find_stops(survey: DataSurvey) -> Iterator[Flaw]:
-    """Yields each stop that the `running` condition misses, and hides it from later finders.
+    """Yields a finding for each plant stop that the `running` condition misses.
 
-    Each finding proposes a condition, as tags that must stay above a floor. A stop that this
-    condition would miss too is to be excluded.
+    Each finding proposes a condition, as tags that must stay above a floor, and an exclusion if
+    that condition would miss the stop too. Afterwards the rows are marked as stopped in the survey,
+    which hides them from later checks.
     """
     sampled = survey.sampled()
     levels, (low, high) = steady_levels(sampled), usual_bands(sampled, 0.2)
@@ -94,10 +96,11 @@ def find_stops(survey: DataSurvey) -> Iterator[Flaw]:
 def _certain_stops(
     survey: DataSurvey, down: Bools, levels: Floats, low: Floats, high: Floats
 ) -> Bools:
-    """Marks the rows that are surely a stop: most tags are down, or one at zero has support.
+    """Marks the rows in which the plant has surely stopped.
 
-    Support is other tags that are down (as many as a live sensor asks for) or leave their range, or
-    a lab that stops sampling. One tag alone is an instrument's fault.
+    Either most tags are down, or one is at zero and other signs agree: more tags are down (as many
+    as a live sensor asks for) or out of range, or the lab stops sampling. One tag alone is an
+    instrument's fault.
 
     `down` (tags, n) marks the readings that are far below normal. `levels`, `low` and `high`
     (tags,) are each tag's level and range in a running plant.

@@ -35,7 +35,7 @@ class StretchFinder:
 def flaws_of(
     survey: DataSurvey, finder: StretchFinder, stretches: list[BadStretch]
 ) -> Iterator[Flaw]:
-    """Yields one finding for each group of bad periods that cover nearly the same time.
+    """Yields one finding for each group of bad `stretches` that cover nearly the same time.
 
     The remedy excludes those tags for that time, or the whole sample if nearly all tags are bad. An
     input that is bad for most of the history is dropped instead, unless that would leave none.

@@ -47,7 +47,10 @@ def _stuck(survey: DataSurvey, tag: int) -> list[BadStretch]:
 
 
 def _at_limit(readings: Floats, steps: Floats, large: float) -> Bools:
-    """Returns which readings reach and leave an end of the range with no jump, as valves do."""
+    """Marks the readings that rest at the tag's minimum or maximum, as a saturated valve's do.
+
+    A run counts only if it is entered and left with no step of over twice `large`.
+    """
     ends = (readings == readings.min()) | (readings == readings.max())
     jumps = np.r_[False, steps > 2 * large, False]  # before each reading, and after the last
     for first, last in runs_of(ends).tolist():
@@ -56,13 +59,13 @@ def _at_limit(readings: Floats, steps: Floats, large: float) -> Bools:
 
 
 def _jitters(readings: Floats) -> bool:
-    """Returns whether they are noise about one value. A calm process moves smoothly instead."""
+    """Says whether the readings are only noise about one value, not a smooth movement."""
     steps = np.diff(readings)
     return bool(np.mean(steps != 0) > 0.25 and readings.var() < np.mean(steps**2))
 
 
 def _outside(runs: Ints, others: list[tuple[int, int, str]]) -> list[list[int]]:
-    """Returns the runs that do not begin inside any of the `others`."""
+    """Returns the (first, last) runs that do not begin inside any of the `others` runs."""
     return [run for run in runs.tolist() if not any(a <= run[0] <= b for a, b, _ in others)]
 
 

@@ -19,6 +19,8 @@ THINNED_ROWS = 20_000  # enough for any statistic of a tag
 
 @dataclass(frozen=True)
 class DataSurvey:
+    """A working copy of the history for screening. Each check hides the rows that it explains."""
+
     spec: SensorSpec
     times: Floats  # (n,)
     tags: list[Tag]  # the numeric ones
@@ -38,7 +40,7 @@ class DataSurvey:
         labels: Labels,
         exclusions: Sequence[Exclusion],
     ) -> "DataSurvey":
-        """Copies the numeric columns, and hides what is excluded or declared to be a stop."""
+        """Builds a survey from a copy of the numeric columns, with stops and exclusions hidden."""
         inputs = {tag.name: tag for tag in spec.inputs}
         formulas = [t.formula for t in (*spec.inputs, spec.running) if isinstance(t, CalculatedTag)]
         names = dict.fromkeys([*inputs, *operands(("", *formulas))])
@@ -76,55 +78,58 @@ class DataSurvey:
 
     @cached_property
     def period(self) -> float:
+        """Returns the median time between samples, in seconds."""
         return usual_period(self.times)
 
     @cached_property
     def inputs(self) -> list[int]:
-        """Returns the places of the tags that are inputs, and not only read by a formula."""
+        """Returns the indices in `tags` of the sensor's inputs, without formula-only tags."""
         names = {tag.name for tag in self.spec.inputs}
         return [at for at, tag in enumerate(self.tags) if tag.name in names]
 
     @cached_property
     def handles(self) -> set[int]:
-        """Returns the places of the tags that are declared to move at someone's will."""
+        """Returns the indices in `tags` of the inputs that are declared as handles."""
         names = {self.spec.inputs[at].name for at, one in self.spec.declared.items() if one.handle}
         return {at for at, tag in enumerate(self.tags) if tag.name in names}
 
     @cached_property
     def lab_rows(self) -> Ints:
-        """Returns the row of each result's sample, or -1."""
+        """Returns the row index of each lab result's sample, or -1 if it has no recent sample."""
         rows = self.times.searchsorted(self.labels.drawn, "right") - 1
         near = self.labels.drawn - self.times[rows] <= TOLERANCE_PERIODS * self.period
         return np.where(near, rows, -1)
 
     def hide(self, rows: slice | Bools, tag: int | None = None) -> None:
-        """Takes these rows of one tag, or of all, out of the sight of later finders."""
+        """Sets these rows of one tag, or of all tags, to NaN and marks them as hidden."""
         cells = slice(None) if tag is None else tag, rows
         self.readings[cells], self.hidden[cells] = np.nan, True
 
     def stop(self, rows: Bools) -> None:
-        """Notes that the plant stood in these rows, and hides them."""
+        """Marks these rows as a plant stop, and hides all readings in them."""
         self.stopped[rows] = True
         self.hide(rows)
 
     def series(self, tag: int) -> tuple[Ints, Floats]:
-        """Returns the rows in which a tag has a reading, and those readings."""
+        """Returns the indices of the rows in which a tag has a reading, and those readings."""
         known = ~np.isnan(self.readings[tag])
         return np.flatnonzero(known), self.readings[tag][known]
 
     def thinned(self) -> Floats:
-        """Returns rows (n, tags) from all over the history."""
+        """Returns at most THINNED_ROWS evenly spaced rows (n, tags) of readings."""
         return self.readings[:, :: len(self.times) // THINNED_ROWS + 1].T
 
     def sampled(self) -> Floats:
-        """Returns the rows (n, tags) at which the lab sampled, or `thinned` if they are few."""
+        """Returns the readings (n, tags) at lab samples, or evenly spaced rows if those are few."""
         rows = self.lab_rows[self.lab_rows >= 0]
         return self.readings[:, rows].T if len(rows) >= 2 * MIN_RESULTS else self.thinned()
 
     def names(self, tags: Sequence[int] | Ints) -> tuple[str, ...]:
+        """Returns the names of the tags at these indices."""
         return tuple(self.tags[at].name for at in tags)
 
     def span(self, first: int, last: int) -> tuple[float, float]:
+        """Returns the times of the rows `first` and `last`."""
         return float(self.times[first]), float(self.times[last])
 
     def length(self, first: int, last: int) -> float:
@@ -138,7 +143,7 @@ def _has_codes(column: Floats) -> bool:
 
 
 def _declared_stops(running: Tag | None, columns: Mapping[str, Floats], count: int) -> Bools:
-    """Marks the rows in which the sensor's `running` condition says that the plant stands."""
+    """Marks the rows in which the sensor's `running` condition says that the plant is stopped."""
     if running is None:
         return np.zeros(count, bool)
     if isinstance(running, CalculatedTag):
