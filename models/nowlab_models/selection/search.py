@@ -45,7 +45,7 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Regression:
-    """Least squares on rows that are whitened for the drift, and centred.
+    """A least-squares fit of lab results on candidate terms, whitened for drift and centred.
 
     A term is a candidate column: one input at one delay, or its square. `chosen` lists terms'
     indices.
@@ -61,10 +61,10 @@ class Regression:
 
     @classmethod
     def of(cls, terms: Terms, chosen: list[int]) -> "Regression":
-        """Builds the regression on all terms, whitened for the drift that the chosen terms leave.
+        """Builds the regression on all terms, whitened for the drift that `chosen` terms leave.
 
-        The drift is the likeliest one in a fit of the chosen terms. Results that this fit misses by
-        far are pulled in, so that an outlier chooses no term.
+        The drift is the likeliest one in a fit of the chosen terms. That fit's largest residuals
+        are clipped, so that an outlier chooses no term.
         """
         times, values = terms.labels.drawn, terms.labels.values
         x = np.column_stack([0 * values, terms.columns[:, chosen]])
@@ -95,7 +95,7 @@ class Regression:
         return np.asarray(np.linalg.lstsq(self.columns[:, chosen], self.y, rcond=1e-6)[0])
 
     def misfit(self, chosen: list[int]) -> float:
-        """Returns the sum of the squared misses that the chosen terms leave."""
+        """Returns the residual sum of squares of a fit on the chosen terms."""
         return float(np.square(self.y - self.columns[:, chosen] @ self.slopes(chosen)).sum())
 
     def log_odds(self, chosen: list[int]) -> Floats:
@@ -114,14 +114,17 @@ class Regression:
         return np.where(new, (fit - np.log1p(prior * left)) / 2 + self.terms.log_priors, -np.inf)
 
     def likeness(self, term: int, given: list[int]) -> Floats:
-        """Returns each term's squared partial correlation (terms,) with this one."""
+        """Returns every term's squared partial correlation with `term`, given the `given` terms."""
         across = self._projected(given)[0]
         left = np.maximum(self.squares - np.square(across).sum(axis=0), REDUNDANT * self.squares)
         shared = self._dots_of(term) - across[:, term] @ across
         return np.asarray(shared**2 / (left * left[term] + 1e-12))
 
     def _projected(self, chosen: list[int]) -> tuple[Floats, Floats]:
-        """Returns every column (k, terms) and y (k,) in an orthonormal basis of the chosen."""
+        """Projects all columns and y onto an orthonormal basis of the k chosen terms.
+
+        Returns the columns' coordinates (k, terms) and y's coordinates (k,).
+        """
         if not chosen:
             return np.empty((0, len(self.squares))), np.empty(0)
         dots = np.array([self._dots_of(term) for term in chosen])
@@ -130,15 +133,17 @@ class Regression:
         return inverse @ dots, inverse @ self.pulls[chosen]
 
     def _dots_of(self, term: int) -> Floats:
+        """Returns the dot product of one term's column with every column, and caches it."""
         if term not in self._dots:
             self._dots[term] = (self.columns[:, term].copy() @ self.columns).astype(float)
         return self._dots[term]
 
 
 def search(terms: Terms, wishes: Wishes) -> tuple[Regression, list[int]]:
-    """Chooses the terms of a few inputs, and returns the regression with their indices.
+    """Chooses terms by stepwise regression, and returns the regression and the terms' indices.
 
-    Each input is chosen again once the others are there.
+    In each of up to PASSES passes, terms are added greedily. Then each input's terms are taken out
+    and chosen anew, given the other inputs.
     """
     chosen: list[int] = []
     for _ in range(PASSES):
@@ -153,17 +158,17 @@ def search(terms: Terms, wishes: Wishes) -> tuple[Regression, list[int]]:
 
 
 def inputs_of(terms: Terms, chosen: list[int]) -> list[int]:
-    """Returns the inputs of these terms, each once."""
+    """Returns the distinct indices of the inputs that the `chosen` terms are made from."""
     return list(dict.fromkeys(terms.owners[chosen].tolist()))
 
 
 def best_addition(
     regression: Regression, chosen: list[int], costs: Floats
 ) -> tuple[int, float] | None:
-    """Returns the term to add next and its input's log odds, or None if no input may be added.
+    """Returns the term to add next and its input's net log odds, or None if all inputs are barred.
 
-    It is the best term of the input with the highest log odds, after its entry in `costs` (inputs,)
-    is taken off. An infinite cost bars an input.
+    The term is the best one of the input whose log odds, minus its entry in `costs` (inputs,), are
+    highest. An infinite cost bars an input.
     """
     odds, owners = regression.log_odds(chosen), regression.terms.owners
     totals = _by_input(odds, owners, len(costs)) - costs
@@ -174,11 +179,11 @@ def best_addition(
 
 
 def runners_up(regression: Regression, chosen: list[int], wishes: Wishes) -> list[int]:
-    """Returns further inputs that may well matter, to fill the shortlist's free places.
+    """Returns inputs that narrowly missed being chosen, to fill the shortlist's free places.
 
-    Each is tried beside the chosen inputs, and in the place of each. It needs log odds above
-    EVIDENT, and a t value within RUNNER_UP of what would have won. The closest is first. One that
-    only repeats a chosen input is left out.
+    Each input is tried beside the chosen inputs, and in the place of each. It needs log odds above
+    EVIDENT, and a t value within RUNNER_UP of the winning one. The closest comes first, and near
+    copies of a listed input are left out.
     """
     terms, present = regression.terms, inputs_of(regression.terms, chosen)
     behind = np.full(terms.inputs, np.inf)
@@ -198,7 +203,10 @@ def runners_up(regression: Regression, chosen: list[int], wishes: Wishes) -> lis
 
 
 def _by_input(log_odds: Floats, owners: Ints, count: int) -> Floats:
-    """Returns the log odds (count,) of each input, from those of its terms."""
+    """Returns each input's log odds (count,), as the log-sum-exp of its terms' log odds.
+
+    `owners` gives each term's input.
+    """
     tops = np.full(count, -np.inf)
     np.maximum.at(tops, owners, log_odds)
     shares = np.exp(np.maximum(log_odds - np.maximum(tops, -1e300)[owners], -50.0))
@@ -206,16 +214,19 @@ def _by_input(log_odds: Floats, owners: Ints, count: int) -> Floats:
 
 
 def _entry(terms: Terms, wishes: Wishes) -> float:
-    """Returns the log odds against any one input, if about as many matter as may be chosen."""
+    """Returns the log odds that a new input must exceed to be chosen.
+
+    They are the prior odds against any one input, if `wishes.most` of all inputs matter.
+    """
     return float(np.log(max(terms.inputs / wishes.most - 1, 1)))
 
 
 def _grown(regression: Regression, chosen: list[int], wishes: Wishes) -> list[int]:
-    """Returns the `chosen` terms and more, added for as long as one is likelier than not to help.
+    """Returns the `chosen` terms plus more, added greedily while the best one's odds beat a cost.
 
-    A new input must overcome the odds of `_entry`, a forced one nothing, and a further term of a
-    chosen one at most FURTHER_TERM. No new input enters a full list, or if it repeats one on the
-    list.
+    A new input costs the prior odds against any one input, a forced input nothing, and a further
+    term of a chosen input at most FURTHER_TERM. No new input enters a full list, nor does a near
+    copy of a listed one.
     """
     terms, chosen = regression.terms, list(chosen)
     while len(chosen) < max(len(regression.y) // RESULTS_A_TERM, 2):

@@ -27,7 +27,7 @@ STANDS_IN = 0.7  # the share of what an input adds that another must have too
 
 @dataclass(frozen=True)
 class Shortlist:
-    """Inputs that were chosen from some results. They are indices of the sensor's.
+    """A few of a sensor's inputs, as indices, chosen by how well they explain the lab results.
 
     The quick model that chooses them is a regression on terms: inputs at some delay, or their
     squares.
@@ -48,7 +48,10 @@ class Shortlist:
         count: int,
         wishes: Wishes,
     ) -> "Shortlist":
-        """Chooses from the first `count` results, which are in the order of their arrival."""
+        """Builds the shortlist from the first `count` results, which are in order of arrival.
+
+        Only the newest MAX_RESULTS of those are used. The next LATER_RESULTS are kept for testing.
+        """
         earlier = results[:count][-MAX_RESULTS:]
         every = read_terms(spec, history, earlier, results[count : count + LATER_RESULTS])
         every = every.of_first(wishes.offered or every.inputs)
@@ -57,7 +60,7 @@ class Shortlist:
 
     @cached_property
     def helpful(self) -> list[int]:
-        """Returns the inputs of the chosen terms, in the order in which they cut the error most."""
+        """Returns the inputs of the chosen terms, ordered so that each next one cuts error most."""
         left, found = inputs_of(self.every, self.chosen), list[int]()
         while left:
             found.append(min(left, key=lambda one: self.regression.misfit(self._of([*found, one]))))
@@ -68,8 +71,8 @@ class Shortlist:
     def inputs(self) -> list[int]:
         """Returns the shortlist: the helpful inputs, then the forced ones, then the runners-up.
 
-        A sensor needs a numeric input. So if all those are categories, the best numeric one is
-        added, in the place of the last unforced one if the list is full.
+        A sensor needs a numeric input. So if the list has only categories, the best numeric input
+        is added, in the place of the last unforced input if the list is full.
         """
         found = [*self.helpful, *sorted(self.wishes.forced - set(self.helpful))]
         found += runners_up(self.regression, self.chosen, self.wishes)
@@ -85,7 +88,7 @@ class Shortlist:
         return found
 
     def later_errors(self) -> Floats:
-        """Returns the quick model's errors (later results, sizes) with 0, 1, 2 and more inputs.
+        """Returns the errors (later results, sizes) of quick models with 0, 1, 2... inputs.
 
         The later results took no part in the choice. Beyond the helpful inputs come the next best,
         up to as many as were allowed. Each model's bias follows the results that had arrived.
@@ -119,9 +122,9 @@ class Shortlist:
         return {one: count / RESAMPLES for one, count in picks.most_common()}
 
     def stand_ins(self, one: int) -> list[int]:
-        """Returns the inputs off the list that could replace the input `one`, the best first.
+        """Returns the inputs not on the shortlist that could replace input `one`, best first.
 
-        Each has a term whose squared partial correlation with that input's main term exceeds
+        Each has a term whose squared partial correlation with the main term of `one` exceeds
         STANDS_IN.
         """
         if not (own := self._of([one])):

@@ -37,7 +37,10 @@ SQUARE_ODDS = 0.25  # of a square against its plain term
 
 @dataclass(frozen=True)
 class Terms:
-    """A row for each lab result, in the order in which they were drawn, and a column a term."""
+    """Candidate regressors, or terms: each input at many delays, and the squares of those.
+
+    There is a column for each term, and a row for each lab result, in the order drawn.
+    """
 
     labels: Labels
     columns: np.ndarray  # (n, terms), in single precision
@@ -46,22 +49,26 @@ class Terms:
     inputs: int  # how many the sensor has
 
     def __getitem__(self, rows: Bools) -> "Terms":
+        """Returns a copy with only the lab results that the mask `rows` marks."""
         return replace(self, labels=self.labels[rows], columns=self.columns[rows])
 
     def of_first(self, inputs: int) -> "Terms":
-        """Returns only the terms of the first so many inputs."""
+        """Returns a copy with only the terms of the inputs whose index is below `inputs`."""
         kept = self.owners < inputs
         return Terms(
             self.labels, self.columns[:, kept], self.owners[kept], self.log_priors[kept], inputs
         )
 
     def repeating(self, inputs: Collection[int]) -> Bools:
-        """Returns which inputs are nearly the same signal as one of these, or are among them."""
+        """Marks the inputs that are among `inputs`, or are near copies of one of them."""
         return np.asarray(self._twins[list(inputs)].any(axis=0))
 
     @cached_property
     def _twins(self) -> Bools:
-        """Returns which pairs of inputs are alike in their first terms, which have no delay."""
+        """Marks the pairs of inputs (inputs, inputs) whose undelayed values correlate above SAME.
+
+        Each input is paired with itself too.
+        """
         owners, firsts = np.unique(self.owners, return_index=True)
         found = np.eye(self.inputs, dtype=bool)
         found[np.ix_(owners, owners)] |= np.abs(correlations(self.columns[:, firsts])) > SAME
@@ -123,7 +130,10 @@ def read_terms(
 
 
 def _preprocessor(spec: SensorSpec, reader: HistoryReader, labels: Labels) -> Preprocessor:
-    """Returns a preprocessor that infers no missing tag, lest it borrow the others' merit."""
+    """Fits a preprocessor that reaches any far delays, and imputes no tag from the others.
+
+    An imputed tag would get credit for what the other tags explain.
+    """
     found = fit_preprocessor(spec, reader, labels)[0]
     grid = found.grid.reaching(find_far_delays(found, reader.history, labels))
     count = len(spec.inputs)
@@ -146,7 +156,7 @@ def _filters(grid: LagGrid, spec: SensorSpec, tags: Ints, rows: int) -> np.ndarr
         pairs += [(far - lag, lag) for far in grid.far_delays for lag in (0, far / 20, far / 5)]
 
     def as_declared(one: Declaration) -> Floats:
-        """Returns the filters with any declared dead time or lag put in."""
+        """Returns the candidates' filter weights, with any declared dead time or lag put in."""
         dead_times = [dead if one.dead_time is None else one.dead_time for dead, _ in pairs]
         lags = [lag if one.lag is None else one.lag for _, lag in pairs]
         return filter_weights(grid, list(zip(dead_times, lags, strict=True)))
@@ -158,7 +168,10 @@ def _filters(grid: LagGrid, spec: SensorSpec, tags: Ints, rows: int) -> np.ndarr
 
 
 def _standardised(columns: np.ndarray, early: Bools) -> np.ndarray:
-    """Returns z-scores by the `early` rows. A column that is constant in those becomes 0."""
+    """Returns the columns as clipped z-scores, using the mean and std of the `early` rows.
+
+    A column that is constant in those rows becomes 0.
+    """
     spread = columns[early].std(axis=0)
     scores = (columns - columns[early].mean(axis=0)) / np.where(spread > 1e-4, spread, np.inf)
     return np.asarray(scores.clip(-SCORE_REACH, SCORE_REACH))
