@@ -33,6 +33,8 @@ class Projection(NamedTuple):
 
 @dataclass(frozen=True)
 class ScanBasis:
+    """The principal axes of one spectrum's scans, with limits on how odd a scan may be."""
+
     centre: Floats  # (channels,)
     weights: Floats  # (channels,) 1 / noise, or 0 for a channel that never moved
     spike_limits: Floats  # (channels,)
@@ -44,10 +46,10 @@ class ScanBasis:
     pretreatments: Pretreatments
 
     def project(self, scans: Floats) -> Projection:
-        """Returns the scores and Q of scans (n, channels), or NaN for a flat or incomplete scan.
+        """Returns the principal scores and residual Q of scans (n, channels).
 
-        A few missing channels are interpolated. Spikes are removed if the scan then fits the axes
-        better.
+        A flat or incomplete scan gets NaN. A few missing channels are interpolated. Spikes are
+        removed if the scan then fits the axes better.
         """
         scores, q = np.full((len(scans), len(self.spreads)), np.nan), np.full(len(scans), np.nan)
         scans = cleaning.readable(scans)
@@ -64,21 +66,24 @@ class ScanBasis:
         return Projection(scores, q)
 
     def oddity(self, found: Projection) -> Floats:
-        """Returns T² and Q (n, 2), each as a multiple of its limit."""
+        """Returns each scan's Hotelling T² and residual Q (n, 2), as multiples of their limits.
+
+        The first is raised if a single score is further beyond SCORE_LIMIT.
+        """
         squares = found.scores**2
         cut = squares.max(axis=1) / SCORE_LIMIT**2  # one axis alone may be far out
         t_squared = np.maximum(squares.sum(axis=1) / self.t_squared_limit, cut)
         return np.column_stack([t_squared, found.q / self.q_limit])
 
     def influence(self, gains: Floats) -> Floats:
-        """Returns how far the estimate moves when each channel does, by the size of its noise.
+        """Returns each channel's effect on the estimate, for a change the size of its noise.
 
         `gains` (scores,) are the estimate's gains for the scores.
         """
         return np.asarray(self.axes @ (gains / self.spreads))
 
     def _along_axes(self, deviations: Floats) -> Projection:
-        """Projects deviations from the centre onto the axes, as they are."""
+        """Returns the scores and residual Q of centred scans, without mending gaps or spikes."""
         weighted = deviations * self.weights
         along = weighted @ self.axes
         left = np.vecdot(weighted, weighted) - np.vecdot(along, along)
@@ -86,7 +91,7 @@ class ScanBasis:
 
 
 def fit_basis(scans: Floats, labeled: Bools) -> ScanBasis | None:
-    """Fits a basis to scans (n, channels) in time order. Returns None if too few are sound.
+    """Fits principal axes to scans (n, channels) in time order, or returns None with too few.
 
     `labeled` marks the scans of lab results. Incomplete and repeated scans are left out, and so are
     unlabeled ones that lie far from the labeled. The rest are cleared of missing channels and
@@ -146,14 +151,20 @@ def _fitted(scans: Floats, weights: Floats, spike_limits: Floats) -> ScanBasis:
 
 
 def _above_noise(powers: Floats, shape: tuple[int, ...]) -> int:
-    """Counts the axes past Gavish and Donoho's (2014) threshold for an unknown noise level."""
+    """Returns how many eigenvalues `powers` stand out from noise, for data of this `shape`.
+
+    It uses Gavish and Donoho's (2014) threshold for an unknown noise level.
+    """
     factor = np.polyval([0.56, -0.95, 1.82, 1.43], min(shape) / max(shape))
     powers = np.pad(powers, (0, min(shape) - len(powers)))
     return int(np.sum(powers > factor**2 * np.median(powers)))
 
 
 def _leading(products: Floats, count: int) -> tuple[Floats, Floats]:
-    """Returns the largest eigenvalues and their vectors, but for those that are only rounding."""
+    """Returns up to `count` largest eigenvalues of `products`, descending, and their vectors.
+
+    Eigenvalues at the level of rounding error are dropped.
+    """
     powers, vectors = np.linalg.eigh(products)
     kept = np.flatnonzero(powers > 1e-12 * powers[-1])[::-1][:count]
     return powers[kept], vectors[:, kept]

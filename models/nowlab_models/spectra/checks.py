@@ -16,16 +16,18 @@ WIDEST = 10.0  # half-widths: the standard deviation that an odd scan adds, at m
 
 @dataclass(frozen=True)
 class ScanChecker:
+    """Checks one spectrum's newest scan for being unusable, frozen or unusual."""
+
     name: str
     frozen_after: int  # equal scans in a row
     allowances: Floats  # (2,) the multiples of their limits that T² and Q may reach
 
     @classmethod
     def of(cls, name: str, frozen_after: int, oddities: Floats) -> "ScanChecker":
-        """Makes a checker whose limits are raised if the lab has shown odd scans to do no harm.
+        """Builds a checker, with limits raised if recent trusted lab results had unusual scans.
 
-        `oddities` (n, 2) are T² and Q, as multiples of their limits, of the scans at recent trusted
-        results. Each limit rises to CONFIRMED_MARGIN times what CONFIRMING_SCANS of those reached.
+        `oddities` (n, 2) are T² and Q of those scans, as multiples of their limits. Each limit
+        rises to CONFIRMED_MARGIN times the level that CONFIRMING_SCANS of the scans reached.
         """
         ranked = np.sort(np.vstack([np.zeros((CONFIRMING_SCANS, 2)), np.nan_to_num(oddities)]), 0)
         return cls(name, frozen_after, np.maximum(CONFIRMED_MARGIN * ranked[-CONFIRMING_SCANS], 1))

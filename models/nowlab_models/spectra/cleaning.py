@@ -13,12 +13,12 @@ LEAST_NOISE = 0.05  # of the median channel's, lest a few smoothed channels outw
 
 
 def readable(scans: Floats) -> Floats:
-    """Returns the scans with NaN for each number that no instrument reads."""
+    """Returns the scans with NaN in place of each infinite or absurdly large number."""
     return np.where(np.abs(scans) < LARGEST_READING, scans, np.nan)
 
 
 def is_whole(scans: Floats, live: Bools) -> Bools:
-    """Tells which scans (n, channels) have nearly all their `live` channels, and are not flat."""
+    """Marks the scans (n, channels) that have nearly all `live` channels, and are not flat."""
     lacking = (np.isnan(scans) & live).sum(axis=1)
     varies = np.fmax.reduce(scans, axis=1) > np.fmin.reduce(scans, axis=1)
     return np.asarray((lacking <= max(MISSING_SHARE * live.sum(), 1)) & varies)
@@ -32,7 +32,10 @@ def fill_gaps(deviations: Floats) -> None:
 
 
 def running_median(rows: Floats) -> Floats:
-    """Returns the median of each five channels. It is many times quicker than scipy's filter."""
+    """Returns each row's moving median over five channels, mirrored at the ends.
+
+    It is many times quicker than scipy's filter.
+    """
     padded = np.hstack([rows[:, 2:0:-1], rows, rows[:, -2:-4:-1]])
     lows, highs = (pick(padded[:, 1:], padded[:, :-1]) for pick in (np.minimum, np.maximum))
     one, other = np.maximum(lows[:, :-3], lows[:, 3:]), np.minimum(highs[:, :-3], highs[:, 3:])
@@ -40,10 +43,10 @@ def running_median(rows: Floats) -> Floats:
 
 
 def spike_limits(deviations: Floats) -> Floats:
-    """Returns how far (channels,) each channel may stand out from its neighbours.
+    """Returns how far each channel may differ from its moving median before that is a spike.
 
-    It is SPIKE_SIZE times the most of: what it usually does, what nearby channels do, and its
-    noise.
+    The limit is SPIKE_SIZE times the largest of: the channel's usual difference, that of nearby
+    channels, and the channel's noise.
     """
     usual = np.quantile(np.abs(deviations - running_median(deviations)), 0.9, axis=0)
     floor = np.maximum(uniform_filter1d(usual, 9), noise_levels(deviations))
@@ -51,16 +54,19 @@ def spike_limits(deviations: Floats) -> Floats:
 
 
 def despiked(deviations: Floats, limits: Floats) -> Floats:
-    """Returns the deviations without spikes of one or two channels, as cosmic rays leave."""
+    """Returns the scans with each spike beyond `limits` replaced by the moving median.
+
+    That removes spikes of one or two channels, as cosmic rays leave.
+    """
     medians = running_median(deviations)
     return np.where(np.abs(deviations - medians) > limits, medians, deviations)
 
 
 def noise_levels(deviations: Floats) -> Floats:
-    """Returns about the standard deviation (channels,) of each channel's noise.
+    """Returns an estimate of the standard deviation (channels,) of each channel's noise.
 
-    It comes from second differences along the scan, which remove the smooth signal. It can differ a
-    thousandfold within a scan, as where water absorbs nearly all the light.
+    It comes from second differences along the scan, which remove the smooth signal. Noise can
+    differ a thousandfold within a scan, as where water absorbs nearly all the light.
     """
     bends = np.pad(np.quantile(np.abs(np.diff(deviations, 2)), 0.7, axis=0), 1, "edge") / 2.5
     bends = median_filter(bends, max(5, len(bends) // NOISE_STRETCHES) | 1, mode="mirror")

@@ -46,7 +46,7 @@ ABOUT_ONE_INPUT = (
 
 @dataclass(frozen=True)
 class ScanTuning:
-    """What is settled about the spectra at a checkpoint."""
+    """The fitted bases and freeze limits of a sensor's spectra, which last until a checkpoint."""
 
     reduction: Reduction
     frozen_after: Mapping[str, int]
@@ -69,7 +69,10 @@ class SpectralRegressor(RegressorWrapper):
     def of(
         cls, inner: Regressor, tuning: ScanTuning, record: ScanRecord, history: History
     ) -> "SpectralRegressor":
-        """Wraps a trained model of scores, and sets up a checker for each spectrum."""
+        """Wraps a model trained on scores, and builds a scan checker for each spectrum.
+
+        The checkers' limits allow for the scans of the newest trusted lab results.
+        """
         reduction, checkers = tuning.reduction, []
         sound = record.scanned & ~np.isin(record.labels.keys, list(inner.suspects))
         times = np.sort(record.times[sound])[-CONFIRMING_RESULTS:]
@@ -85,11 +88,15 @@ class SpectralRegressor(RegressorWrapper):
 
     @property
     def window(self) -> int:
+        """Returns the rows that an estimate needs: for the inner model, or to see a frozen scan."""
         return max([self.inner.window, *self.tuning.frozen_after.values()])
 
     @property
     def reach(self) -> float:
-        """Returns the inner reach, or 0 if no input acts late, which keeps a wide window short."""
+        """Returns the seconds that `window` rows should span, or 0 if no input has a delay.
+
+        The 0 keeps the window of wide rows short.
+        """
         plain = self.reduction.plain_spec
         acts_late = plain.dynamics or plain.declared_reach > 0
         return acts_late * super().reach
@@ -101,9 +108,11 @@ class SpectralRegressor(RegressorWrapper):
         return inner if inner == own else inner + own
 
     def history(self, history: History) -> History:
+        """Returns a view of the history with each spectrum's scores in place of its channels."""
         return self.reduction.history(history)
 
     def equation(self, method: str, time: float) -> Equation:
+        """Raises NotApplicableError, since a sensor with a spectrum has no equation in tags."""
         raise NotApplicableError("A sensor with a spectrum has no equation in tags.")
 
     def gains(self, method: str) -> list[Gain]:
@@ -116,6 +125,10 @@ class SpectralRegressor(RegressorWrapper):
         ]
 
     def usual_scan(self, name: str, method: str) -> UsualScan:
+        """Returns a spectrum's usual low and high band, and each channel's effect on estimates.
+
+        Raises NotApplicableError if the spectrum has no basis yet.
+        """
         if (basis := self.reduction.bases.get(name)) is None:
             raise NotApplicableError(f"This model has learned nothing from {name} yet.")
         scores = self.reduction.scores[name]
@@ -124,6 +137,11 @@ class SpectralRegressor(RegressorWrapper):
         return UsualScan(basis.band[0], basis.band[1], influence)
 
     def summary(self) -> ModelSummary:
+        """Returns the inner summary, with each spectrum's scores merged into one ranked input.
+
+        It also gives each spectrum's number of scores, and extends the trained range to the first
+        scan.
+        """
         inner = self.inner.summary()
         first, last = inner.trained_range
         shares = _by_input(self.reduction, ((one.tag, one.importance) for one in inner.tags))
@@ -140,7 +158,10 @@ class SpectralRegressor(RegressorWrapper):
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "SpectralRegressor":
-        """Returns a copy that has absorbed the results, with scan limits from the newest."""
+        """Returns a copy whose inner model has absorbed the new lab results.
+
+        If it learned from them, the scan checkers' limits are rebuilt from the newest results.
+        """
         inner = self.inner.absorb(self.history(history), results, learn)
         if not learn or inner is self.inner:
             return replace(self, inner=inner)
@@ -150,12 +171,20 @@ class SpectralRegressor(RegressorWrapper):
     def recalling(
         self, history: History, time: float, before: Regressor | None = None
     ) -> "SpectralRegressor":
+        """Returns a copy whose inner model knows a tank's contents at `time`, if there is a tank.
+
+        `before` is such a copy for an earlier time. It saves work if it has the same bases.
+        """
         earlier = None
         if isinstance(before, SpectralRegressor) and self.reduction.is_like(before.reduction):
             earlier = before.inner
         return replace(self, inner=self.inner.recalling(self.history(history), time, earlier))
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        """Returns the inner model's estimate for each row index in `at`, with its scans checked.
+
+        An unusual scan adds a reason and widens the interval.
+        """
         found = []
         for index, plain, place, scans in self._plain(rows, at):
             [one] = self.inner.estimate(plain, np.array([place]), method, explain)
@@ -163,13 +192,14 @@ class SpectralRegressor(RegressorWrapper):
         return found
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
+        """Returns for each row index in `at` where the target settles if inputs stand still."""
         return [
             self.inner.headings(plain, np.array([place]), method)[0]
             for _, plain, place, _ in self._plain(rows, at)
         ]
 
     def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
-        """Steps ordinary tags, while the scan stays as it is."""
+        """Returns the response to steps `changes` of ordinary tags, with the scans unchanged."""
         [(_, plain, place, scans)] = self._plain(rows, np.array([index]))
         steps = dict(zip(self.spec.steppable, changes.tolist(), strict=True))
         own = np.array([steps.get(name, 0.0) for name in self.reduction.plain_spec.steppable])
@@ -179,9 +209,9 @@ class SpectralRegressor(RegressorWrapper):
     def _plain(
         self, rows: Rows, at: Ints
     ) -> Iterable[tuple[int, Rows, int, dict[str, Projection]]]:
-        """Yields what the inner model needs to answer for each index in `at`.
+        """Yields for each index in `at` the rows that the inner model reads, with scans as scores.
 
-        That is (index, plain rows, the sample's index in those rows, projections by spectrum). All
+        Each item is (index, those rows, the sample's index in them, projections by spectrum). All
         scans are projected only if the inner model may read earlier ones. Otherwise the last two
         will do.
         """
@@ -201,9 +231,11 @@ class SpectralRegressor(RegressorWrapper):
     def _checked(
         self, found: Estimate, rows: Rows, index: int, scans: Mapping[str, Projection]
     ) -> Estimate:
-        """Returns the inner estimate with reasons by spectrum, widened for unusual scans.
+        """Checks the sample's scans, and returns the estimate `found` adjusted for them.
 
-        `scans` has each spectrum's projections, of which the last is of the sample at `index`.
+        Reasons and contributions name spectra in place of scores, and an unusual scan widens the
+        interval. `scans` has each spectrum's projections, of which the last is of the sample at
+        `index`.
         """
         reduction, std, scan_reasons = self.reduction, 0.0, {}
         recent = take_rows(rows, slice(max(index + 1 - self.window, 0), index + 1))
@@ -223,16 +255,20 @@ class SpectralRegressor(RegressorWrapper):
 
 @dataclass(frozen=True)
 class SpectralClassifier(ModelWrapper, Classifier):
+    """A fault classifier whose inner model reads principal scores in place of each scan."""
+
     inner: Classifier
     reduction: Reduction
 
     def summary(self) -> ModelSummary:
+        """Returns the inner summary, with each spectrum's scores merged into one ranked input."""
         inner = self.inner.summary()
         shares = _by_input(self.reduction, ((one.tag, one.importance) for one in inner.tags))
         ranked = sorted(shares.items(), key=lambda pair: -pair[1])
         return replace(inner, tags=tuple(TagInsight(*pair) for pair in ranked))
 
     def diagnose(self, rows: Rows, at: Ints) -> list[Diagnosis]:
+        """Returns the inner diagnosis for each row index in `at`, naming spectra and not scores."""
         found = self.inner.diagnose(self.reduction.rows(rows), at)
         return [self._by_spectrum(one) for one in found]
 
@@ -254,7 +290,7 @@ class SpectralClassifier(ModelWrapper, Classifier):
 
 
 def _by_input(reduction: Reduction, amounts: Iterable[tuple[str, float]]) -> dict[str, float]:
-    """Sums amounts for scores into one total for each spectrum. Other inputs keep their own."""
+    """Returns totals by input name, with the amounts of a spectrum's scores summed into one."""
     totals: dict[str, float] = {}
     for name, amount in amounts:
         origin = reduction.origins.get(name, name)

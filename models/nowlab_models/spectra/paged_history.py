@@ -30,12 +30,13 @@ class PagedHistory(MappedHistory):
     """
 
     def __init__(self, history: History, mapping: Callable[[Rows], Rows]) -> None:
-        """Starts with an empty page at each end of time, so that every search finds a neighbour."""
+        """Starts the cache with an empty page at each end of time, so searches find a page."""
         super().__init__(history, mapping)
         none = mapping(Rows(np.empty(0), np.empty((0, 0))))
         self._pages = [_CachedPage(-inf, -inf, none), _CachedPage(inf, inf, none)]
 
     def between(self, start: float, end: float, limit: int) -> Rows:
+        """Returns the first `limit` mapped rows from `start` to `end`, caching what it reads."""
         pieces, stop = [self._pages[0].rows], nextafter(end, inf)
         while start < stop and limit > 0:
             at = bisect_right(self._pages, start, key=_START)
@@ -46,6 +47,7 @@ class PagedHistory(MappedHistory):
         return join_rows(pieces)
 
     def before(self, end: float, count: int) -> Rows:
+        """Returns the last `count` mapped rows at or before `end`, caching what it reads."""
         pieces, stop = [self._pages[0].rows], nextafter(end, inf)
         while stop > -inf and count > 0:
             page = self._pages[bisect_right(self._pages, nextafter(stop, -inf), key=_START) - 1]
@@ -56,10 +58,11 @@ class PagedHistory(MappedHistory):
         return join_rows(pieces[::-1])
 
     def _read(self, start: float, stop: float, wanted: int, forward: bool) -> _CachedPage:
-        """Reads, maps and caches about `wanted` rows of the unread times from `start` to `stop`.
+        """Reads, maps and caches a page of rows from `start` to `stop`, and returns the page.
 
-        They are the first such rows if `forward`, and otherwise the last. A page never splits the
-        rows of one time, so the read grows until it spans more than one.
+        It takes about `wanted` rows, up to PAGE_ROWS: the first ones if `forward`, and otherwise
+        the last. A page never splits the rows of one time, so the read grows until it spans more
+        than one time.
         """
         size = min(wanted, PAGE_ROWS) + 2
         while True:

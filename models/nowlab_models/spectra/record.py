@@ -38,10 +38,10 @@ class ScanRecord:
         results: Sequence[LabResult],
         before: "ScanRecord | None" = None,
     ) -> "ScanRecord":
-        """Looks up the time of each result's scan in the history.
+        """Builds the record by looking up the time of each lab result's scan in the history.
 
-        Results that the record `before` has are not read again, except the last few that had no
-        scan.
+        Results that the earlier record `before` has are not read again, except the last few that
+        had no scan.
         """
         labels, reduction = Labels.of(results), Reduction(spec, {})
         times, unknown = np.full(len(labels), np.nan), np.ones(len(labels), bool)
@@ -62,16 +62,17 @@ class ScanRecord:
 
     @property
     def scanned(self) -> Bools:
+        """Marks the lab results that have a scan."""
         return np.isfinite(self.times)
 
 
 def rows_at(history: History, times: Floats, tags: int) -> Rows:
-    """Returns the rows of these sample times, in time order."""
+    """Returns the last row at or before each of `times`, in time order and each row once."""
     return merge_rows([history.before(time, 1) for time in np.unique(times).tolist()], tags)
 
 
 def rows_to_fit(history: History, labeled: Floats, tags: int) -> Rows:
-    """Returns the rows of the `labeled` times, and others from between and just before them."""
+    """Returns the rows to fit a basis on: at the `labeled` times, between them, and just before."""
     start, end = float(labeled.min()), float(labeled.max())
     spread = read_spread(history, start, end, UNLABELED_SCANS, RUNS)
     earlier = history.before(start, EARLIER_SCANS)

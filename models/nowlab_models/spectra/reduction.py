@@ -28,7 +28,7 @@ class Reduction:
 
     @cached_property
     def channels(self) -> dict[str, slice]:
-        """Returns where each spectrum lies among the measured tags."""
+        """Returns each spectrum's slice of columns in a measured row, by the spectrum's name."""
         return {
             name: slice(first := self._columns[channels[0]], first + len(channels))
             for name, channels in self.spec.spectra.items()
@@ -36,7 +36,10 @@ class Reduction:
 
     @cached_property
     def scores(self) -> dict[str, list[str]]:
-        """Returns the names of each spectrum's scores. No tag's name can have a tab."""
+        """Returns the names of each spectrum's score columns, by the spectrum's name.
+
+        A score's name has a tab in it, so it cannot clash with a tag's.
+        """
         counts = {name: len(basis.spreads) for name, basis in self.bases.items()}
         return {
             name: [f"{name}\t{at + 1}" for at in range(counts.get(name, 1))]
@@ -45,7 +48,7 @@ class Reduction:
 
     @cached_property
     def origins(self) -> dict[str, str]:
-        """Returns the spectrum that each score is of, by name."""
+        """Returns a mapping from each score's name to its spectrum's name."""
         return {score: name for name, scores in self.scores.items() for score in scores}
 
     @cached_property
@@ -67,11 +70,11 @@ class Reduction:
 
     @cached_property
     def is_delayed(self) -> bool:
-        """Tells whether a spectrum has a declared dead time or lag."""
+        """Says whether any spectrum has a declared dead time or lag."""
         return any(self.spec.inputs[index].name in self.channels for index in self.spec.declared)
 
     def is_like(self, other: "Reduction") -> bool:
-        """Tells whether both give the same scores."""
+        """Says whether `other` has the same principal axes for the same spectra."""
         return self.bases.keys() == other.bases.keys() and all(
             np.array_equal(basis.axes, other.bases[name].axes) for name, basis in self.bases.items()
         )
@@ -93,10 +96,10 @@ class Reduction:
     def present_rows(
         self, rows: Rows, index: int, window: int
     ) -> tuple[Rows, dict[str, Projection]]:
-        """Returns the last `window` plain rows up to `index`, and each spectrum's projections.
+        """Returns the last `window` rows up to `index` with scores, and projections by spectrum.
 
-        It is a quick `rows`, for a model that reads no scan's past. Only two scans are projected:
-        the sample's own, and the last one before it, whose scores fill all earlier rows too.
+        To save time, only two scans are projected: the sample's own, and the last one before it,
+        whose scores fill all earlier rows too. That suits a model that reads no scan's past.
         """
         rows = take_rows(rows, slice(max(index + 1 - window, 0), index + 1))
         plain, found = self.without_scores(rows), {}
@@ -109,7 +112,7 @@ class Reduction:
         return plain, found
 
     def probes(self, name: str, rows: Rows) -> Floats:
-        """Returns a few channels (n, PROBES) from all over a spectrum."""
+        """Returns the readings (n, PROBES) of a few evenly spaced channels of one spectrum."""
         if not len(rows):
             return np.empty((0, PROBES))
         own = self.channels[name]
@@ -137,7 +140,7 @@ class Reduction:
 
     @cached_property
     def places(self) -> dict[str, slice]:
-        """Returns where each spectrum's scores lie in a plain row."""
+        """Returns each spectrum's slice of score columns in a plain row, by the spectrum's name."""
         names = self.plain_spec.measured
         return {
             name: slice(first := names.index(scores[0]), first + len(scores))
@@ -146,15 +149,17 @@ class Reduction:
 
     @cached_property
     def _columns(self) -> dict[str, int]:
+        """Returns each measured tag's column index, by name."""
         return {name: column for column, name in enumerate(self.spec.measured)}
 
     @cached_property
     def _width(self) -> int:
+        """Returns the number of columns in a plain row: the ordinary tags and the scores."""
         return len(self.plain_spec.measured)
 
     @cached_property
     def _ordinary(self) -> Ints:
-        """Returns the columns (2, tags) of the ordinary tags in a plain and in a measured row."""
+        """Returns the non-spectrum tags' column indices (2, tags): in plain, then measured rows."""
         names = enumerate(self.plain_spec.measured)
         pairs = [(at, self._columns[name]) for at, name in names if name not in self.origins]
         return np.array(pairs, np.int64).reshape(-1, 2).T

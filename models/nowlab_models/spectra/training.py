@@ -29,7 +29,7 @@ def train_spectral_regressor(
     """Trains a regressor on the spectra's scores, and wraps it to answer for whole scans.
 
     The bases are refitted at checkpoints. New scores are new inputs, so the inner model is then
-    trained from nothing.
+    trained from scratch.
     """
     spec, base = data.spec, data.base
     base = base if isinstance(base, SpectralRegressor) and base.spec == spec else None
@@ -65,21 +65,24 @@ def train_spectral_classifier(
 
 
 def fit_reduction(spec: SensorSpec, history: History, results: Sequence[LabResult]) -> Reduction:
-    """Returns the scores that a sensor with these results would learn from."""
+    """Fits each spectrum's basis as training would, and returns the scans-to-scores reduction."""
     return _tune(TrainingData(spec, history), ScanRecord.of(spec, history, results)).reduction
 
 
 def _checkpoint(record: ScanRecord) -> int:
-    """Returns how many results with a scan the bases should be fitted on by now."""
+    """Returns the last retuning checkpoint that the count of results with a scan has reached.
+
+    The bases should be fitted on that many results. It is 0 with fewer than MIN_RESULTS.
+    """
     count = int(record.scanned.sum())
     return checkpoints(count)[-1] if count >= MIN_RESULTS else 0
 
 
 def _still_fits(base: SpectralRegressor, record: ScanRecord, data: TrainingData) -> bool:
-    """Says whether the bases of the earlier version `base` can be kept.
+    """Says whether the spectral bases of the earlier version `base` can be kept.
 
-    The scans that they were fitted on must be the same, and no new checkpoint be reached. With
-    `data.retune` false, they may lag the checkpoint by up to five times MAX_STRIDE results.
+    The scans that the bases were fitted on must be the same, and no new checkpoint be reached. With
+    `data.retune` false, the bases may lag the checkpoint by up to five times MAX_STRIDE results.
     """
     count, checkpoint = base.tuning.results, _checkpoint(record)
     then, now = (one.times[one.scanned][:count] for one in (base.record, record))
@@ -90,7 +93,7 @@ def _still_fits(base: SpectralRegressor, record: ScanRecord, data: TrainingData)
 
 
 def _tune(data: TrainingData, record: ScanRecord) -> ScanTuning:
-    """Fits the bases to the sensor's scans up to its last checkpoint, and to its source's."""
+    """Fits the spectra's bases to the scans up to the last checkpoint, and to a source's scans."""
     count = _checkpoint(record)
     parts = [(data.history, record.times[record.scanned][:count][-LABELED_SCANS:])]
     if data.source is not None:
@@ -124,5 +127,5 @@ def _fitted(spec: SensorSpec, parts: list[tuple[History, Floats]], count: int) -
 
 
 def _is_labeled(times: Floats, labeled: Floats) -> Bools:
-    """Tells which rows are the last at or before one of the `labeled` times."""
+    """Marks each of `times` that is the last at or before one of the `labeled` times."""
     return np.isin(np.arange(len(times)), times.searchsorted(labeled, "right") - 1)
