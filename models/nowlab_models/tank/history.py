@@ -19,18 +19,22 @@ _TIME = attrgetter("time")
 
 
 class TankHistory(MappedHistory):
-    """Remembers the contents wherever it has read, so that it mixes each sample about once."""
+    """A history in which each input is replaced by its mean over the tank's contents.
+
+    It caches the contents wherever it has read, so that it mixes each sample about once.
+    """
 
     def __init__(self, history: History, mixer: Mixer, known: Iterable[Contents] = ()) -> None:
+        """Wraps `history`, and seeds the cache with any contents that are already `known`."""
         super().__init__(history, self._mixed)
         self._unmixed, self._mixer = history, mixer
         self._known = sorted([Contents.unknown(len(mixer.rules)), *known], key=_TIME)
 
     def contents_before(self, time: float) -> Contents:
-        """Returns the tank's contents after the last sample before this time.
+        """Returns the tank's contents after the last sample before `time`, and caches them.
 
-        It reads back to the latest contents that it remembers, and mixes forward from there. After
-        TURNOVERS refills or MOST_ROWS rows it stops reading, and starts from unknown contents.
+        It reads back to the latest cached contents, and mixes forward from there. After TURNOVERS
+        refills or MOST_ROWS rows it stops reading, and starts from unknown contents.
         """
         found = self._known[bisect_left(self._known, time, key=_TIME) - 1]
         pages, turnovers, size, count = [], 0.0, PAGE_ROWS // 16, 0

@@ -61,7 +61,10 @@ class TankRules(NamedTuple):
 
 @dataclass(frozen=True)
 class Mixer:
-    """Mixes a tank's inputs. Its preprocessor of the measured inputs says which readings count."""
+    """Averages each input over a tank's contents, by the tank's inflow and volume.
+
+    Its preprocessor, of the measured inputs, says which readings count as good.
+    """
 
     preprocessor: Preprocessor
 
@@ -71,6 +74,7 @@ class Mixer:
 
     @cached_property
     def tank(self) -> Tank:
+        """Returns the tank's settings from the sensor's spec."""
         assert self.spec.sample_point.tank is not None
         return self.spec.sample_point.tank
 
@@ -81,7 +85,10 @@ class Mixer:
 
     @cached_property
     def may_stand(self) -> bool:
-        """Says whether the inflow normally stops at times. If not, a zero may be a dead meter."""
+        """Says whether the inflow was at times near zero in training.
+
+        If it never was, a zero reading may be a dead meter.
+        """
         profile, inflow = self.preprocessor.profile, self.columns[0]
         return bool(profile.seen_low[inflow] <= NEAR_ZERO * profile.seen_high[inflow])
 
@@ -96,7 +103,7 @@ class Mixer:
 
     @cached_property
     def residence_time(self) -> float:
-        """Returns the tank's usual residence time, in seconds."""
+        """Returns the tank's usual residence time in seconds: usual volume over usual inflow."""
         inflow, volume = self.preprocessor.profile.centre[list(self.columns)].tolist()
         if inflow <= 0:  # it is filled less than half of the time
             inflow = float(self.preprocessor.profile.seen_high[self.columns[0]]) / 4
@@ -104,11 +111,11 @@ class Mixer:
 
     @cached_property
     def rules(self) -> Floats:
-        """Returns each tag's limits (tags, 7) for a reading to count, in the columns LOW to SPIKE.
+        """Returns each tag's limits (tags, 7) for a good reading, in the columns LOW to SPIKE.
 
-        They are its valid range, the seconds for which a good reading is carried on, the seconds
-        without change that mean a freeze, two readings at which it may rest, and the size of a
-        spike.
+        They are the valid low and high, the seconds for which a good reading is carried on, the
+        seconds without change that mean a freeze, two readings at which the tag may rest, and the
+        size of a spike.
         """
         profile, period = self.preprocessor.profile, self.preprocessor.grid.period
         hold = np.clip(profile.hold, TOLERANCE_PERIODS * period, STALE_PERIODS * period)
@@ -131,7 +138,10 @@ class Mixer:
         return np.array(pairs, np.int64).reshape(-1, 2)
 
     def mix(self, rows: Rows, start: Contents) -> Mixture:
-        """Returns the tank's contents at each of these rows, which must be those after `start`."""
+        """Mixes the rows into the contents `start`, and returns the tank's contents at each row.
+
+        The rows must be those that directly follow `start`.
+        """
         values = np.ascontiguousarray(rows.values, float).reshape(len(rows), len(self.rules))
         steps, table = np.diff(rows.times, prepend=start.time), start.table.copy()
         means, known = np.empty((2, *values.shape))
@@ -156,7 +166,7 @@ class Mixer:
         return Rows(rows.times, values)
 
     def turnovers(self, rows: Rows) -> float:
-        """Returns how many times these rows surely replace the tank's contents."""
+        """Returns a low estimate of how many times the inflow in these rows refills the tank."""
         low, high = self.rules[self.columns, LOW : HIGH + 1].T
         inflow, volume = mask_invalid(rows.values[1:, self.columns], low, high).T
         steps = np.minimum(np.diff(rows.times), self.rules[self.columns[0], HOLD])
@@ -209,10 +219,11 @@ def _mix(
 
 @compiled
 def _read(step: float, readings: Floats, running: bool, tank: TankRules, table: Floats) -> None:
-    """Updates `table` with one row's readings, `step` seconds after the row before.
+    """Updates each tag's last good reading, its age and its unchanged time in `table`, from a row.
 
-    A reading of a running plant that is in range and no spike becomes its tag's last good one, of
-    age 0. A frozen tag gets an infinite age, and so does each calculated input that reads it.
+    The row comes `step` seconds after the one before. A reading of a running plant that is in range
+    and no spike becomes the tag's last good one, of age 0. A frozen tag gets an infinite age, and
+    so does each calculated input that reads the tag.
     """
     for tag, reading in enumerate(readings):
         rule, last = tank.rules[tag], table[LAST_READ, tag]

@@ -31,6 +31,11 @@ CALMING = 2.0  # how much more an input is taken to vary than the tank's content
 
 @dataclass(frozen=True)
 class TankRegressor(RegressorWrapper):
+    """A regressor for a lab that samples a mixed tank.
+
+    Its inner model reads each input's mean over the tank's contents.
+    """
+
     mixer: Mixer
     fitted_on: int  # the results whose time the mixer's checks come from
     spread: float  # the standard deviation of the results
@@ -39,25 +44,28 @@ class TankRegressor(RegressorWrapper):
 
     @property
     def window(self) -> int:
+        """Returns the inner model's window plus RECALL_ROWS, and at most MAX_WINDOW rows."""
         return min(self.inner.window + RECALL_ROWS, MAX_WINDOW)
 
     @property
     def memory(self) -> float:
+        """Returns the seconds for which a sample still affects the tank's contents."""
         return TURNOVERS * self.mixer.residence_time
 
     def history(self, history: History) -> TankHistory:
-        """Returns the history as the tank's contents.
+        """Returns a view of the history with each input averaged over the tank's contents.
 
-        Its samples must be those it was trained on.
+        The history must have the samples that the model was trained on.
         """
         return TankHistory(history, self.mixer, filter(None, [self.trained]))
 
     def recalling(
         self, history: History, time: float, before: Regressor | None = None
     ) -> "TankRegressor":
-        """Returns a copy that knows the tank's contents just before `time`.
+        """Returns a copy that holds the tank's contents just before `time`, mixed from `history`.
 
-        It mixes on from the contents of `before`, if that has the same rules for readings.
+        To save work it starts from the contents of `before`, if that model has the same reading
+        rules.
         """
         known = []
         if isinstance(before, TankRegressor) and before.recalled:
@@ -67,17 +75,24 @@ class TankRegressor(RegressorWrapper):
         return replace(self, recalled=TankHistory(history, self.mixer, known).contents_before(time))
 
     def gains(self, method: str) -> list[Gain]:
+        """Returns the inner model's steady-state gains, which mixing does not change."""
         return self.inner.gains(method)
 
     def equation(self, method: str, time: float) -> Equation:
+        """Raises NotApplicableError, since an equation with fixed lags cannot describe a tank."""
         raise NotApplicableError("An equation has fixed lags, so it has no tank.")
 
     def summary(self) -> ModelSummary:
+        """Returns the inner model's summary, with the tank's residence time added."""
         inner = self.inner.summary()
         own = {"residence_time": self.mixer.residence_time}
         return replace(inner, insights={**inner.insights, **own})
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        """Returns the inner model's estimate of the tank's contents, for each row index in `at`.
+
+        Bad readings add reasons and widen the interval.
+        """
         mixed, shares, first = self._mixed(rows, at)
         found = self.inner.estimate(mixed, at - first, method, explain)
         return [
@@ -129,35 +144,43 @@ class TankRegressor(RegressorWrapper):
         return self.mixer.rows(rows, mixture, SERVED_SHARE), shares, first
 
     def _pending(self, rows: Rows, index: int, mixed: Rows) -> Floats:
-        """Returns how far each input's present reading (tags,) is from its mean in the tank."""
+        """Returns each input's reading at row `index`, minus its mean in the tank (tags,)."""
         preprocessor = self.mixer.preprocessor
         scores = preprocessor.apply(rows, index).scores[0]
         readings = scores * preprocessor.profile.scale + preprocessor.profile.centre
         return np.asarray(np.nan_to_num(readings[: mixed.values.shape[1]] - mixed.values[-1]))
 
     def _residence_time(self, readings: Floats) -> float:
-        """Returns the present residence time, or the usual one while nothing flows in."""
+        """Returns one row's residence time in seconds: volume / inflow.
+
+        If either is not above 0, it returns the usual residence time.
+        """
         inflow, volume = readings[list(self.mixer.columns)].tolist()
         return HOUR * volume / inflow if inflow > 0 and volume > 0 else self.mixer.residence_time
 
     @cached_property
     def _effects(self) -> Floats:
-        """Returns how far each input (tags,) usually moves the quality."""
+        """Returns how far each input (tags,) usually moves the target, in the target's unit.
+
+        It is the results' standard deviation times the root of the input's importance. An unknown
+        category level gets the whole standard deviation.
+        """
         shares = {one.tag: one.importance for one in self.inner.summary().tags}
         own = np.sqrt([shares.get(tag.name, 0.0) for tag in self.spec.inputs])
         return np.asarray(self.spread * np.where(self._of_new_levels, 1.0, own))
 
     @cached_property
     def _of_new_levels(self) -> Bools:
-        """Returns which columns (tags,) are 1 while a category is at a level that is not known."""
+        """Marks the columns (tags,) that indicate a category value unknown to the model."""
         watched = np.arange(len(self.spec.inputs)) >= len(self.inner.spec.inputs)
         return np.asarray(watched & indicators_of(self.spec))
 
     def _checked(self, found: Estimate, rows: Rows, index: int, shares: Floats) -> Estimate:
-        """Returns the inner estimate with reasons for bad readings, and a wider interval.
+        """Returns the estimate `found` with reasons for bad readings, and a wider interval.
 
-        `shares` (tags,) are the doubtful shares from `_mixed`. Each widens the interval by its
-        tag's usual effect. A stopped plant or an empty tank gives no value.
+        `shares` (tags,) are the parts of the tank that flowed in with no good reading of each tag,
+        or at an unknown category value. Each widens the interval by its tag's usual effect. A
+        stopped plant or an empty tank gives an estimate with no value.
         """
         lagged, (inflow, volume) = self.mixer.preprocessor.apply(rows, index), self.mixer.columns
         if lagged.states[0] == STOPPED:
@@ -193,7 +216,10 @@ class TankRegressor(RegressorWrapper):
         return Code.SHORT_HISTORY.reason(message, tag=tag.name)
 
     def _inflow_reasons(self, inflow: float) -> list[Reason]:
-        """Returns a reason if nothing flows in. It is only a remark for a tank filled in turns."""
+        """Returns a no-flow reason if `inflow` is at or below 0, and otherwise an empty list.
+
+        The reason leaves the status good if the tank's inflow normally stops at times.
+        """
         column = self.mixer.columns[0]
         if not inflow <= 0:
             return []

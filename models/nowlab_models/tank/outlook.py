@@ -14,7 +14,7 @@ def through_tank(stepped: Outlook, unchanged: Outlook, after: float, before: flo
 
     `stepped` and `unchanged` are the inner model's outlooks with and without the step, as if the
     contents were replaced at once. `after` and `before` are the residence times with and without
-    it.
+    the step.
     """
     end = max(*stepped.moments, *unchanged.moments) + SETTLING_LAGS * max(after, before)
     moments = end * np.linspace(0, 1, MAX_MOMENTS) ** 2
@@ -25,7 +25,8 @@ def through_tank(stepped: Outlook, unchanged: Outlook, after: float, before: flo
 def _lagged(outlook: Outlook, moments: Floats, lag: float) -> tuple[float, ...]:
     """Returns an outlook's values at these moments, after a first-order lag of `lag` seconds.
 
-    Only their difference from `outlook.unchanged` is lagged. At the last moment all of it has come.
+    Only the difference from `outlook.unchanged` is lagged. The last moment gets the full
+    difference.
     """
     times, unchanged = np.array(outlook.moments), np.array(outlook.unchanged)
     rises = np.diff(np.array(outlook.values) - unchanged, prepend=0.0)

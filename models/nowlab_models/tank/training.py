@@ -22,8 +22,8 @@ def train_behind_tank(
 ) -> Regressor:
     """Trains a regressor on the tank's contents, and wraps it to answer for measured rows.
 
-    The mixer's checks of the readings are refitted at each checkpoint. The inner model goes on from
-    that of `data.base`, unless the new checks change the contents at some lab result.
+    The mixer's reading checks are refitted at each checkpoint. The inner model is updated from the
+    one in `data.base`, unless the new checks change the contents at some lab result.
     """
     spec, base, source = data.spec, data.base, data.source
     base = base if isinstance(base, TankRegressor) and base.spec == spec else None
@@ -55,7 +55,10 @@ def train_behind_tank(
 
 
 def fit_mixer(spec: SensorSpec, history: History, results: Sequence[LabResult]) -> Mixer:
-    """Returns a mixer whose checks of the readings come from the time of these results."""
+    """Returns a mixer whose reading checks are fitted to the history around the newest results.
+
+    Raises NotEnoughDataError if there are no samples.
+    """
     labels = Labels.of(results[-CANDIDATES:])
     if (preprocessor := fit_reading_checks(spec, history, labels)) is None:
         raise NotEnoughDataError("Warming up: there are no samples yet.")
