@@ -195,9 +195,7 @@ def test_a_sensor_of_format_0006_carries_on_from_the_bias_that_it_served(followe
             connection.execute(update(tables.sensors).values(stored))
     with Site(str(sqlite_url(tmp_path / "db"))) as upgraded:
         assert upgraded.predict(403)["bias"] == pytest.approx(last["bias"])
-        assert upgraded.call("POST", "/sensors/s/bias", {"bias": 0})["was"] == pytest.approx(
-            last["bias"] - 0.1
-        )
+        assert upgraded.predict(407)["bias"] == pytest.approx(last["bias"] - 0.1)
 
 
 def test_no_number_of_results_after_a_shift_makes_the_bias_jump(site, database_url):

@@ -100,6 +100,18 @@ def test_a_reset_acts_at_once_and_samples_from_before_it_do_not_undo_it(site):
 
 
 @sqlite_only
+def test_a_reset_names_the_bias_that_was_last_served(site):
+    site.trained(adapt="bias")
+    run(site, 300, 350, offset=0.25)
+    site.post("/models/approve", version=site.models(shadow=True)[0]["version"])
+    served = site.predict(350)
+    assert "model_changing" in codes(served)
+    site.post("/labels", **site.process.label(350))  # moves the bias, but no estimate follows
+    was = site.call("POST", "/sensors/s/bias", {"bias": 0})["was"]
+    assert was == pytest.approx(served["bias"])
+
+
+@sqlite_only
 def test_every_reset_also_holds_for_a_version_that_is_approved_after_it(site):
     site.trained(adapt="bias")
     run(site, 300, 350, offset=2)

@@ -1,5 +1,7 @@
 """Sets the bias of a held version by hand, after a recalibration that someone knows about."""
 
+from sqlalchemy import Connection
+
 from nowlab.conversion.times import bound_of, local_text
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import BiasResetReport, BiasResetRequest
@@ -10,6 +12,7 @@ from nowlab.services.serving.model_cache import current_models
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST, SECOND, to_datetime, to_iso
+from nowlab_storage.estimates import served_estimates
 from nowlab_storage.registry import approvals
 from nowlab_storage.registry.approvals import StoredReset
 
@@ -25,14 +28,16 @@ def reset_bias(
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         loaded = current_models(context, connection, sensor).regressors.get(sensor.settings.method)
-    newest = sensor.last_sample or EARLIEST
+        newest = sensor.last_sample or EARLIEST
+        served = _last_served_bias(connection, sensor.id, newest)
     if loaded is None or loaded.bias is None:
         raise ConflictError(
             'Only a sensor with "adapt": "bias" and a version that is not pinned has a bias to '
             "set. Otherwise confirm the first lab result after the recalibration.",
             "sensor",
         )
-    version, was = loaded.version.version, loaded.bias.at(newest / SECOND)
+    version = loaded.version.version
+    was = loaded.bias.at(newest / SECOND) if served is None else served
     time = min(bound_of(request.time, sensor.layout.zone, newest), newest)
     if time < loaded.version.horizon:
         drawn = local_text(loaded.version.horizon, sensor.layout.zone)
@@ -54,3 +59,9 @@ def reset_bias(
             detail = {"bias": request.bias, "was": was, "at": to_iso(time), "note": request.note}
             audit.record(connection, actor, "bias.reset", name, **detail)
     return BiasResetReport(time=to_datetime(time), bias=request.bias, was=was)
+
+
+def _last_served_bias(connection: Connection, sensor_id: int, newest: int) -> float | None:
+    """Returns the bias in the sensor's last output, or None if that had no number or is absent."""
+    outputs = served_estimates.newest_outputs(connection, sensor_id, EARLIEST, newest, 1)
+    return outputs[0].bias if outputs else None
