@@ -1,10 +1,14 @@
 """Gains that an engineer can see and bound, and the response to a step."""
 
+from dataclasses import replace
+from types import SimpleNamespace
 from unittest.mock import create_autospec
 
 import numpy as np
 import pytest
 
+from nowlab.messages.gains import GainView
+from nowlab.services.control.total_gains import with_upstream_paths
 from nowlab_models.ensemble.model import EnsembleModel
 from tests.support.control import TRUE_GAINS, gains, inputs, run, served_gains, sqlite_only, trial
 from tests.support.process import SETTINGS, TAGS, at
@@ -33,6 +37,40 @@ def test_gains_are_in_engineering_units_and_are_those_that_predict_serves(site):
         up, down = (trial(site, 600, steps={tag: size})["value"] for size in (step, -step))
         assert (up - down) / (2 * step) == pytest.approx(found[tag]["gain"], rel=0.05)
         assert found[tag]["gain"] == pytest.approx(TRUE_GAINS[tag], rel=0.1)
+
+
+def served_as(site, monkeypatch, **changes):
+    """Returns the view of the first gain, where the model reports it with these changes."""
+    real = EnsembleModel.gains
+    monkeypatch.setattr(
+        EnsembleModel, "gains", lambda *given: [replace(one, **changes) for one in real(*given)]
+    )
+    return GainView(**gains(site)["TI101"])
+
+
+@pytest.mark.parametrize(("bounds", "lower"), [([None, None], 0), ([0.05, 2], 0.05)])
+def test_the_interval_of_a_gain_with_no_clear_effect_allows_for_none(
+    site, monkeypatch, bounds, lower
+):
+    site.trained(method="linear", inputs=inputs(TI101={"gain": bounds}))
+    view = served_as(site, monkeypatch, unidentified="no_effect", interval=(0.1, 0.9))
+    assert (view.support, view.lower, view.upper) == ("no: no clear effect", lower, 0.9)
+
+
+def test_a_gain_that_changes_sign_is_identified_only_on_average(site, monkeypatch):
+    site.trained(method="linear")
+    view = served_as(site, monkeypatch, spread=(-0.1, 0.9))
+    assert view.identified and view.support == "only on average" and "other sign" in view.advice
+
+
+def test_an_effect_through_an_upstream_sensor_counts_where_the_direct_one_is_nil(site):
+    site.trained(method="linear")
+    link, _, direct = (GainView(**one) for one in gains(site).values())
+    assert direct.cause == "no_effect"
+    fed = SimpleNamespace(layout=SimpleNamespace(upstream={"ti101": SimpleNamespace(name="up")}))
+    theirs = link.model_copy(update={"tag": direct.tag})
+    _, total = with_upstream_paths(fed, [link, direct], lambda _: [theirs])
+    assert total.support == "yes" and total.gain == pytest.approx(direct.gain + link.gain**2)
 
 
 def test_what_if_shows_the_dead_time_and_stores_nothing(site):

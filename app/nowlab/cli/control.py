@@ -141,6 +141,8 @@ def print_gains(views: Sequence[GainView], advised: Sequence[GainView] | None = 
             print_table(
                 ["Input", *header], [[row[name] for name in ("Input", *header)] for row in rows]
             )
+    if any(row["Spread"] for row in rows):
+        say("Spread is the least and the most gain over the operating points of the history.")
     for one in views if advised is None else advised:
         if one.advice and one.examined:
             say(one.advice)

@@ -57,9 +57,18 @@ class GainView(BaseModel):
         return self.cause != "not_examined"
 
     @property
+    def changes_sign(self) -> bool:
+        """Returns whether the model's gain has both signs over the operating points."""
+        return self.spread is not None and self.spread[0] < 0 < self.spread[1]
+
+    @property
     def support(self) -> str:
         """Returns whether it is identified, and if not why, in a few words."""
-        return f"no: {self.cause}".replace("_", " ") if self.cause else "yes"
+        if self.cause == "no_effect":
+            return "no: no clear effect"
+        if self.cause:
+            return f"no: {self.cause}".replace("_", " ")
+        return "only on average" if self.changes_sign else "yes"
 
 
 class ApprovalView(BaseModel):
@@ -131,7 +140,7 @@ class BiasResetRequest(Message):
 class BiasResetReport(BaseModel):
     time: datetime = Field(description="Results drawn up to then no longer move the bias.")
     bias: float
-    was: float
+    was: float = Field(description="The `bias` of the last estimate; else that of the model.")
 
 
 class EquationQuery(ModelChoice):

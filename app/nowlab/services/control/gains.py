@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
-from math import isfinite
+from math import inf, isfinite
 
 from sqlalchemy import Connection
 
@@ -27,7 +27,8 @@ _CAUSES = {
     "tied_to_feedback": "{partner} answers the lab and cancels {tag}, so history hides both gains.",
     "collinear": "{tag} moves together with {partner}, so history cannot tell their gains apart.",
     "constant": "{tag} has not moved at the lab samples.",
-    "disputed": "This model's gain of {tag} is far from a linear fit's. Bound it, or use that fit.",
+    "disputed": "This model's gain of {tag} is far from a linear fit's, and either may be right. "
+    "Bound the gain, or set the sensor's method to linear.",
     "not_examined": "The gain of {tag} was not held against the data.",
     "few_results": "There are too few lab results to show the gain of {tag}.",
     "no_effect": None,
@@ -56,6 +57,7 @@ def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainLi
     units = _gain_units(sensor)
     for view in views:
         view.unit = units.get(tag_key(view.tag), "")
+        _allow_for_no_effect(view)
     found = GainList(sensor=name, model=chosen.name, gains=views, shadow_version=shadow)
     if approval:
         when = to_datetime(approval.time)
@@ -114,7 +116,7 @@ def _view(sensor: Sensor, gain: Gain, declared: Declaration) -> GainView:
     lower, upper = gain.interval or (None, None)
     test = gain.step_test
     low, high = (end if isfinite(end) else None for end in declared.gain)
-    return GainView(
+    view = GainView(
         tag=gain.tag,
         unit="",
         gain=gain.gain,
@@ -131,12 +133,25 @@ def _view(sensor: Sensor, gain: Gain, declared: Declaration) -> GainView:
         contradicts_bound=gain.contradicts_bound,
         cause=gain.unidentified,
         step_test=test and StepTestView(**vars(test), duration=test.hold * test.moves),
-        advice=_advice(sensor, gain),
+        advice=None,
     )
+    view.advice = _advice(sensor, gain, view.changes_sign)
+    return view
 
 
-def _advice(sensor: Sensor, gain: Gain) -> str | None:
-    """Returns what to do about a gain that is unidentified or contradicts its bounds."""
+def _allow_for_no_effect(view: GainView) -> None:
+    """Stretches the interval of a gain with no clear effect to 0, as far as its bounds allow.
+
+    The interval is that at the input's best delay, where even noise may seem to have an effect.
+    """
+    if view.cause == "no_effect" and view.lower is not None and view.upper is not None:
+        low, high = view.bounds
+        nearest = min(max(0.0, low or 0.0), inf if high is None else high)
+        view.lower, view.upper = min(view.lower, nearest), max(view.upper, nearest)
+
+
+def _advice(sensor: Sensor, gain: Gain, changes_sign: bool) -> str | None:
+    """Returns what to do about a gain that is unidentified, changes sign or breaks its bounds."""
     sentences = []
     if gain.contradicts_bound:
         sentences.append(
@@ -144,6 +159,11 @@ def _advice(sensor: Sensor, gain: Gain) -> str | None:
         )
     if cause := gain.unidentified and _CAUSES[gain.unidentified]:
         sentences.append(cause.format(tag=gain.tag, partner=gain.partner))
+    if gain.unidentified is None and changes_sign:
+        sentences.append(
+            f"This model gives the gain of {gain.tag} the other sign at some operating points. "
+            "Bound it before a controller moves that input."
+        )
     if gain.unidentified == "tied_to_feedback":
         sentences.append(f"Settling the gain of {gain.partner} settles this one too.")
     elif (test := gain.step_test) and (own := sensor.settings.input_tag(gain.tag)):

@@ -52,11 +52,12 @@ def _sum(own: GainView, path: GainView) -> GainView:
     """Adds a tag's gain through an upstream sensor to its direct gain.
 
     Dead time and lag are those of the larger gain. The sum is identified only if both are, and
-    takes its cause and advice from one that is not.
+    takes its cause and advice from one that is not. One with no clear effect has no say in that.
     """
     reaches = [one for one in map(_reach, (own, path)) if one is not None]
     stronger = max(own, path, key=lambda one: abs(one.gain))
-    doubt = own if path.identified else path
+    shown = [one for one in (own, path) if one.cause != "no_effect"] or [own]
+    doubt = shown[0] if shown[-1].identified else shown[-1]
     fields = _about(own.gain + path.gain, hypot(*reaches) if len(reaches) == 2 else None)
     for name in ("approved_gain", "shadow_gain", "data_gain"):
         fields[name] = None if (direct := getattr(own, name)) is None else direct + path.gain

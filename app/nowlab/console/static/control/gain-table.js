@@ -58,8 +58,9 @@ function spread(one) {
   return ends.size === 1 ? quiet("None") : range(one, one.spread ?? [null, null]);
 }
 
-function support({ identified, cause }) {
+function support({ identified, cause, spread }) {
   if (cause === "no_effect") return badge("off", "No effect shown");
+  if (identified && spread?.[0] < 0 && spread[1] > 0) return stacked(badge("uncertain", "On average"), "changes sign");
   return identified ? badge("good", "Yes") : stacked(badge("uncertain", "No"), CAUSES[cause]);
 }
 
