@@ -154,7 +154,7 @@ def case_of(load: FileData, options: CaseOptions, zone: str, transferred: bool =
 def _counted(results: Sequence[FileResult], options: CaseOptions, zone: str) -> list[FileResult]:
     """Returns the results that lie in no excluded period."""
     spans = Reference.of(results)
-    owners = np.full(len(results), tag_key(options.target))
+    owners = np.full(len(results), tag_key(options.target_name))
     excluded = in_periods(options.periods(zone), spans.starts, spans.times, owners)
     return [one for one, left_out in zip(results, excluded, strict=True) if not left_out]
 

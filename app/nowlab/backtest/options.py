@@ -14,7 +14,7 @@ from nowlab.conversion.times import bound_of
 from nowlab.files.table import FileOrFrame, ReadOptions
 from nowlab.messages.base import parse_item
 from nowlab.messages.labels import ExclusionRequest
-from nowlab.messages.sensor_changes import changed_settings
+from nowlab.messages.sensor_changes import changed_settings, named_target
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.studies import Studies
 from nowlab.messages.tags import AssetTag
@@ -51,8 +51,22 @@ class CaseOptions:
 
     def column_of(self, sensor: str) -> str:
         """Names an upstream sensor's column of lab results: its target, or else its own name."""
-        target = self.upstream.get(sensor, {}).get("target")
-        return str((target.get("name") if isinstance(target, dict) else target) or sensor)
+        return named_target(self.upstream.get(sensor, {})) or sensor
+
+    @property
+    def target_name(self) -> str:
+        """Returns the sensor's name for its target: that in the settings, or else the column's."""
+        return named_target(self.settings) or self.target
+
+    @property
+    def sensor_exclusions(self) -> list[ExclusionRequest]:
+        """Returns the exclusions, with the target's name where one names its column."""
+        return [
+            one.model_copy(update={"tag": self.target_name})
+            if one.tag and tag_key(one.tag) == tag_key(self.target)
+            else one
+            for one in self.exclusions
+        ]
 
     @property
     def names_inputs(self) -> bool:
@@ -63,7 +77,7 @@ class CaseOptions:
         clock = ZoneInfo(zone)
         return [
             Period(bound_of(one.start, clock, 0), bound_of(one.end, clock, 0), one.tag or "")
-            for one in self.exclusions
+            for one in self.sensor_exclusions
         ]
 
     def outline(self) -> SensorSettings:

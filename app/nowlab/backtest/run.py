@@ -222,7 +222,7 @@ def _run_rounds(
         with scratch_context() as context:
             sensor = ScratchSensor(context, "backtest", one.settings, load.upstream)
             sensor.load(history)
-            sensor.exclude(_still_read(case.options.exclusions, settings, one.settings))
+            sensor.exclude(_still_read(case.options.sensor_exclusions, settings, one.settings))
             if source is not None or METHODS[settings.method].needs.source:
                 own = source and for_sensor(source, one.settings, case.options)
                 request_transfer(sensor, one.settings, history, own)

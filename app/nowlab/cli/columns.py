@@ -1,6 +1,7 @@
 """Options that say what a file's columns mean, and what sensor to make of them."""
 
 import csv
+import json
 import re
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -18,7 +19,7 @@ from nowlab.messages.base import Duration, Name, Time, parse_item
 from nowlab.messages.files import FileQuery
 from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.previews import parsed_exclusion
-from nowlab.messages.sensor_changes import changed_settings
+from nowlab.messages.sensor_changes import changed_settings, named_target
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.studies import Studies
 from nowlab_models.data import DEFAULT_METHOD
@@ -93,6 +94,14 @@ class Columns(LabOptions, _Roles):
         parts = (text.partition("=") for text in self.upstream)
         return {name: json_object(own or None, "--upstream") for name, _, own in parts}
 
+    def answers(self, target: str | None = None) -> dict[str, str]:
+        """Returns what the lab's column and the --truth column are used as, by their names.
+
+        `target` stands for --target where that is not given.
+        """
+        named = {"the truth": self.truth, "the target": self.target or target}
+        return {column: use for use, column in named.items() if column}
+
     def exclusions(self) -> list[ExclusionRequest]:
         return list(map(parsed_exclusion, self.exclude))
 
@@ -127,7 +136,7 @@ class Columns(LabOptions, _Roles):
             ]
             sensor = sensor.model_copy(update={"inputs": sent})
         known = {
-            "target": sensor.target_tag.name if sensor.target_tag else None,
+            "target": self.target or (sensor.target_tag.name if sensor.target_tag else None),
             "lab_delay": sensor.lab_delay,
             "settings": sensor.model_dump_json(exclude={"lab_delay", "timezone"}),
             **dict.fromkeys(("formula", "category", "analyser", "spec", "upstream"), ()),
@@ -205,7 +214,11 @@ class ImportColumns(Columns):
 
 
 class Start(BaseModel):
-    start: Time | None = Field(None, description="Earlier rows are history; else 30% of results.")
+    start: Time | None = Field(
+        None,
+        description="Estimate from here on; else after 30% of the results. Earlier rows are loaded "
+        "as history.",
+    )
 
 
 class Shortlisting(BaseModel):
@@ -232,9 +245,19 @@ def existing(client: Client, sensor: str, columns: Columns) -> SensorSettings | 
         return None
     settings = found.settings()
     wanted = columns.overrides() | ({"lab_delay": columns.lab_delay} if columns.lab_delay else {})
-    other_target = columns.target and tag_key(columns.target) != settings.target_key
+    target, own = named_target(wanted) or columns.target, settings.target_tag
+    if target and own and tag_key(target) != settings.target_key:
+        hint = json.dumps({"target": own.name}, ensure_ascii=False)
+        raise InvalidError(
+            f"{sensor!r} exists with other settings: its target is {own.name!r}, not {target!r}. "
+            f"If --target is the column with the results of {own.name!r}, add --settings '{hint}'."
+        )
+    if own and isinstance(wanted.get("target"), str):
+        del wanted["target"]  # a bare name contradicts no unit or spec
     after = changed_settings(settings.model_dump(mode="json"), wanted)
-    if other_target or parse_item(SensorSettings, after) != settings:
-        message = f"{sensor!r} exists with other settings. Change them with nowlab sensors set."
-        raise InvalidError(message)
+    if (target and not own) or parse_item(SensorSettings, after) != settings:
+        raise InvalidError(
+            f"{sensor!r} exists with other settings. Change them with nowlab sensors set, or "
+            "start again after nowlab sensors delete."
+        )
     return settings

@@ -12,8 +12,10 @@ from nowlab.cli.output import print_json, progress_bar, say, warn
 from nowlab.cli.uploads import print_report, upload
 from nowlab.client import Client, ServiceError
 from nowlab.client.bodies import file_name
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.messages.files import FileQuery, ImportReport, NewSensorQuery
+from nowlab.messages.sensor_changes import named_target
 from nowlab.messages.sensors import SensorSettings
 from nowlab_storage.clock import to_datetime
 
@@ -37,15 +39,21 @@ def import_file(
     """Load a history file. With --target, a new sensor is made from the file's columns."""
     name, new = sensor_name(sensor, file), None
     columns.warn_of_shared_dates(reading)
-    exclusions = columns.exclusions()
-    may = {"replace": replace, "keep_shifted": keep_shifted}
     with remote.client() as client, progress_bar("Import") as progress:
-        if existing(client, name, columns):
-            reports = _add_history(client, name, file, columns, reading, dry_run, may, progress)
-        else:
+        known = existing(client, name, columns)
+        if known is None:
+            columns, zone = _for_new_sensor(client, name, file, columns, reading)
+        options = {"replace": replace, "keep_shifted": keep_shifted} | _target_column(columns)
+        exclusions = (
+            columns.case_options().sensor_exclusions if columns.target else columns.exclusions()
+        )
+        if known is None:
             new, reports = _make_sensor(
-                client, name, file, columns, reading, dry_run, may, progress
+                client, name, file, columns, reading, zone, dry_run, options, progress
             )
+        else:
+            _warn_of_other_inputs(name, known, columns)
+            reports = _add_history(client, name, file, columns, reading, dry_run, options, progress)
         for period in () if dry_run else exclusions:
             client.exclude(name, **dict(period))
     if as_json:
@@ -55,8 +63,46 @@ def import_file(
         verb, inputs = "Would make" if dry_run else "Made", (tag.name for tag in new.input_tags)
         where = f" on the asset {new.asset!r}" if new.asset else ""
         say(f"{verb} the sensor {name!r}{where}, with the inputs {', '.join(inputs)}.")
+    target = known.target_tag.name if known and known.target_tag else None
     for report in reports:
-        print_report(report)
+        print_report(report, columns.answers(target))
+
+
+def _for_new_sensor(
+    client: Client, name: str, file: Path, columns: ImportColumns, reading: FileQuery
+) -> tuple[ImportColumns, str]:
+    """Returns the options with the lab's column named, and the time zone of the sensor to make.
+
+    The zone is the one that is given, else the asset's, else UTC.
+    """
+    from nowlab.backtest.reading import with_target
+
+    if columns.target is None and columns.labels is None:
+        raise InvalidError(
+            f"There is no sensor {name!r}. Name one with --sensor, or make it with --target."
+        )
+    joined = columns.overrides().get("asset")
+    asset = client.find_asset(str(joined)) if joined else None
+    zone = reading.timezone or (asset.timezone if asset else None) or "UTC"
+    found = with_target(file, columns.case_options(), reading.model_copy(update={"timezone": zone}))
+    return columns.model_copy(update={"target": found.target}), zone
+
+
+def _target_column(columns: Columns) -> dict[str, Any]:
+    """Returns the import's option for a lab column that the settings give another name."""
+    own = named_target(columns.overrides())
+    renamed = own and columns.target and tag_key(own) != tag_key(columns.target)
+    return {"target_column": columns.target} if renamed else {}
+
+
+def _warn_of_other_inputs(name: str, known: SensorSettings, columns: Columns) -> None:
+    """Warns if --inputs names a column that the existing sensor does not read."""
+    read = {tag_key(tag.name) for tag in (*known.input_tags, *known.measured_tags)}
+    if others := [one for one in columns.inputs if tag_key(one) not in read]:
+        warn(
+            f"{name!r} exists, and --inputs adds none to it: {', '.join(others)}. "
+            "Add them with nowlab sensors set, and import the file again."
+        )
 
 
 def _add_history(
@@ -66,14 +112,14 @@ def _add_history(
     columns: Columns,
     reading: FileQuery,
     dry_run: bool,
-    permissions: dict[str, bool],
+    extra: dict[str, Any],
     progress: Progress,
 ) -> list[ImportReport]:
     """Imports the file, and then any lab file, into an existing sensor. Returns their reports."""
 
     def send(path: Path, options: Any, only: str | None = None) -> ImportReport:
         query = options.model_dump(mode="json") | {"dry_run": dry_run, "only": only}
-        query |= permissions | {"file_name": file_name(path)}
+        query |= extra | {"file_name": file_name(path)}
         return client.import_file(name, upload(path, progress), **query)
 
     if columns.labels is None:
@@ -96,33 +142,24 @@ def _make_sensor(
     file: Path,
     columns: Columns,
     reading: FileQuery,
+    zone: str,
     dry_run: bool,
-    permissions: dict[str, bool],
+    extra: dict[str, Any],
     progress: Progress,
 ) -> tuple[SensorSettings, list[ImportReport]]:
-    """Makes a sensor from the file's columns, and returns its settings and import reports.
-
-    Its time zone is the one that is given, else the asset's, else UTC.
-    """
+    """Makes a sensor from the file's columns, and returns its settings and import reports."""
     from nowlab.backtest.options import settings_for
-    from nowlab.backtest.reading import read_data, with_target
+    from nowlab.backtest.reading import read_data
     from nowlab.cli.dry_run import import_into_scratch
 
-    if columns.target is None and columns.labels is None:
-        raise InvalidError(
-            f"There is no sensor {name!r}. Name one with --sensor, or make it with --target."
-        )
     overrides = {"lab_delay": columns.lab_delay} | columns.overrides()
-    asset = client.find_asset(str(overrides["asset"])) if overrides.get("asset") else None
-    zone = reading.timezone or (asset.timezone if asset else None) or "UTC"
-    in_zone = reading.model_copy(update={"timezone": zone})
-    wanted = with_target(file, columns.case_options(), in_zone)
-    load = read_data(file, wanted, in_zone)
+    wanted = columns.case_options()
+    load = read_data(file, wanted, reading.model_copy(update={"timezone": zone}))
     for sentence in load.remarks:
         warn(sentence)
     settings = settings_for(load, wanted.target, zone, overrides)
     query = NewSensorQuery(
-        **dict(reading), **permissions, lab_reading=columns.lab_reading(), file_name=file_name(file)
+        **dict(reading), **extra, lab_reading=columns.lab_reading(), file_name=file_name(file)
     )
     if dry_run:
         first, last = map(to_datetime, load.table.times[load.rows[[0, -1]]].tolist())

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from nowlab.cli.output import cell, say
+from nowlab.conversion.tag_names import tag_key
 from nowlab.messages.files import ImportReport
 
 _PIECE_BYTES = 2**20
@@ -20,11 +21,18 @@ def upload(path: Path, progress: Callable[[int, int | None], None]) -> Iterator[
     progress(0, None)  # the service is reading it
 
 
-def say_roles(roles: Mapping[str, str], whose: str = "Columns") -> None:
-    """Prints the columns of each role, on one line."""
+def say_roles(
+    roles: Mapping[str, str], whose: str = "Columns", answers: Mapping[str, str] | None = None
+) -> None:
+    """Prints the columns of each role, on one line.
+
+    `answers` says what the columns that are never inputs are used as, which stands for their role.
+    """
     by_role = defaultdict(list)
+    uses = {tag_key(column): use for column, use in (answers or {}).items()}
     for column, role in roles.items():
-        by_role[role].append(column)
+        use = uses.get(tag_key(column)) if role == "value" else None
+        by_role[use or role].append(column)
     for names in by_role.values():
         if len(names) > _LISTED_COLUMNS:
             names[_LISTED_COLUMNS - 1 :] = [f"and {len(names) - _LISTED_COLUMNS + 1} more"]
@@ -33,9 +41,9 @@ def say_roles(roles: Mapping[str, str], whose: str = "Columns") -> None:
         say(f"{whose}: {'; '.join(listed)}.")
 
 
-def print_report(report: ImportReport) -> None:
+def print_report(report: ImportReport, answers: Mapping[str, str] | None = None) -> None:
     """Prints what an import stored, skipped or would replace, and how to undo it."""
-    say_roles(report.roles)
+    say_roles(report.roles, answers=answers)
     for sentence in report.understood if report.dry_run else report.warnings:
         say(sentence)
     span = f", {cell(report.first_time)} to {cell(report.last_time)}" if report.first_time else ""

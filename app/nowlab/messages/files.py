@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from nowlab.files.table import ReadOptions
 from nowlab.limits import MAX_BODY_BYTES
-from nowlab.messages.base import ConditionalQuery, Duration, SignedDuration, omitted_if_empty
+from nowlab.messages.base import ConditionalQuery, Duration, SignedDuration, Word, omitted_if_empty
 from nowlab.messages.change_reports import Refusal
 from nowlab.messages.sensor_views import SensorView
 from nowlab.messages.sensors import Zone
@@ -65,7 +65,15 @@ class ImportOptions(BaseModel):
     )
 
 
-class NewSensorQuery(ImportOptions, FilePairQuery):
+class TargetColumn(BaseModel):
+    """Where a file has a sensor's lab results."""
+
+    target_column: Word | None = Field(
+        None, description="The column of a sensor's lab results; else the one named as its target."
+    )
+
+
+class NewSensorQuery(ImportOptions, TargetColumn, FilePairQuery):
     extras_bytes: int = Field(
         0,
         ge=0,
@@ -74,7 +82,7 @@ class NewSensorQuery(ImportOptions, FilePairQuery):
     )
 
 
-class ImportQuery(ImportOptions, FileQuery, ConditionalQuery):
+class ImportQuery(ImportOptions, TargetColumn, FileQuery, ConditionalQuery):
     dry_run: bool = Field(False, description="Say what would be stored, and store nothing.")
     only: Only | None = Field(None, description="Ignore the other kind.")
 

@@ -42,6 +42,13 @@ def changed_settings(
     return after
 
 
+def named_target(changes: Mapping[str, Any]) -> str | None:
+    """Returns the name that these settings give the target, or None if they give it none."""
+    target = changes.get("target")
+    name = target.get("name") if isinstance(target, dict) else target
+    return str(name) if name else None
+
+
 def rename_pairs(text: str) -> list[tuple[str, str]]:
     """Returns each (old, new) that a rename can mean: `["old", "new"]`, or `old:new`.
 

@@ -17,7 +17,7 @@ from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.files.table import ReadOptions
 from nowlab.messages.extras import SensorExtras
-from nowlab.messages.files import FilePairQuery, ImportReport, NewSensorQuery, NewSensorReport
+from nowlab.messages.files import ImportReport, NewSensorQuery, NewSensorReport
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import UNSAVED, Asset
 from nowlab.services.attempts import Attempt
@@ -223,13 +223,13 @@ def _read(
     name: str,
     history: Path,
     lab: Path | None,
-    reading: FilePairQuery,
+    reading: NewSensorQuery,
 ) -> tuple[FileData, FileData | None]:
     """Reads the history file and any lab file, and returns their data in that order.
 
     With no lab file, or an empty history file, the one file's data comes first, and then None.
     """
-    read = partial(imports.read_for_sensor, asset, name)
+    read = partial(imports.read_for_sensor, asset, name, column=reading.target_column)
     stored_end = partial(imports.batch_end, context, asset)
     if lab is None:
         return read(history, reading, None, stored_end), None

@@ -64,6 +64,7 @@ class FileData:
     no_inputs: frozenset[str] = frozenset()  # columns that only a formula or the like reads
     upstream: Sequence[UpstreamSensor] = ()  # each after those that feed it
     lab_roles: Mapping[str, str] = field(default_factory=dict)  # of a separate lab file's columns
+    lab_columns: tuple[str, ...] = ()  # the targets that the table has a column for
 
     @property
     def inputs(self) -> list[str]:
@@ -201,7 +202,7 @@ def select_for_targets(
     rows = np.flatnonzero(filled & timely)
     if skipped[ABSURD_TIME] and not len(rows) and not any(results.values()):
         raise InvalidError("Every time is before 1971 or in the future.", "time_column")
-    return FileData(table, columns, rows, [], +skipped), results
+    return FileData(table, columns, rows, [], +skipped, lab_columns=tuple(labs)), results
 
 
 def _lab_columns(table: Table, targets: Sequence[str]) -> dict[str, int]:

@@ -23,7 +23,7 @@ def import_report(
     skipped: Counter[str] = sum((one.skipped for one in outcomes.values()), load.skipped.copy())
     skipped["sample already stored or repeated"] += len(load.rows) - added - updated
     sensors = [layout.sensors[name] for name in results]
-    used = {*map(tag_key, load.columns), *(one.target_key for one in sensors)}
+    used = {*map(tag_key, (*load.columns, *load.lab_columns)), *(one.target_key for one in sensors)}
     used |= {EXPORTED_RESULTS} if any(results.values()) else set()
     inputs = {tag_key(tag.name): tag.name for one in sensors for tag in one.measured_tags}
     times = [*table.times[load.rows[[0, -1]] if len(load.rows) else load.rows].tolist()]

@@ -51,7 +51,8 @@ def import_file(
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         asset = context.asset(connection, sensor.state.asset)
-    load = read_for_sensor(asset, name, path, query, query.only, partial(batch_end, context, asset))
+    ends = partial(batch_end, context, asset)
+    load = read_for_sensor(asset, name, path, query, query.only, ends, column=query.target_column)
     if len(load.rows):
         asset.require_open_to(allowed)
     load = over_stored_samples(context, asset, load)
@@ -68,15 +69,23 @@ def read_for_sensor(
     only: Only | None,
     ends: BatchEnd,
     upstream: Sequence[str] = (),
+    column: str | None = None,
 ) -> FileData:
     """Reads a file's samples and results for one sensor.
 
     Results of the `upstream` sensors come too, each with its sensor's name and arrival time.
+    `column` has the sensor's own results, if they are not under its target's name.
     """
     targets = _targets(asset, [name, *upstream], only)
+    if column is not None and name in targets:
+        if tag_key(column) in {tag_key(t.name) for t in asset.layout.sensors[name].measured_tags}:
+            raise InvalidError(f"{column!r} is an input, so it has no results.", "target_column")
+        targets[name] = column
     tags = [] if only == "labels" else [tag.name for tag in asset.layout.tags.values()]
     table = _read(asset, path, options, tags, targets)
     load, by_target = select_for_targets(table, tags, list(targets.values()), ends)
+    if column is not None and name in targets and column not in by_target:
+        raise InvalidError(f"The file has no numeric column {column!r}.", "target_column")
     results = list(by_target.get(targets.get(name, ""), []))
     for sensor in upstream:
         delay = asset.layout.sensors[sensor].lab_delay // MICROSECOND
@@ -96,6 +105,9 @@ def import_into_asset(
     allowed: Collection[str] | None = None,
 ) -> ImportReport:
     """Imports a file into an asset. A target's column gives lab results, and any other is a tag."""
+    if query.target_column is not None:
+        message = "An asset may have several targets. Import the file into the sensor it is for."
+        raise InvalidError(message, "target_column")
     with context.database.read() as connection:
         state = assets.find(connection, name)
         asset = context.asset(connection, state) if state else Asset.unsaved(name)
