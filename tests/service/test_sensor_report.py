@@ -122,6 +122,15 @@ def test_time_in_a_status_is_time_and_not_a_count_of_estimates(site):
     assert minutes(figures(site, 10.5, 12))["good"] == 1.5
 
 
+def test_uneven_samples_are_no_silence_but_an_outage_among_them_is(site):
+    gaps = 15 * np.random.default_rng(0).geometric(0.2, 500)  # minutes, as from a sewage works
+    gaps[3] = outage = 5000
+    times = np.cumsum([0, *gaps])
+    store_pattern(site, (60 * times).tolist(), lambda _: "good")
+    silent = minutes(figures(site, 0, times[-1]))["silent"]
+    assert 0.8 * outage < silent < outage
+
+
 def test_a_long_period_is_sampled_without_falling_into_step_with_a_cycle(site, monkeypatch):
     """Each part of the period is one cycle long, and starts with its bad fifth."""
     running = [second for second in range(0, 100_000, 5) if not 40_000 <= second < 50_000]

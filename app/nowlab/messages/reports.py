@@ -79,6 +79,11 @@ class StatusTime(BaseModel):
     seconds: float
     causes: list[Cause] = Field(description="Longest first. They may overlap.")
 
+    @property
+    def title(self) -> str:
+        """Returns the status in the words that a reader sees."""
+        return "no estimate" if self.status == "silent" else self.status
+
 
 class VersionGains(BaseModel):
     version: int

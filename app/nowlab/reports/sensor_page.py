@@ -194,7 +194,7 @@ class _Page:
             return ""
         rows = [
             (
-                "no estimate" if one.status == "silent" else one.status,
+                one.title,
                 self._share(one.seconds),
                 _duration(one.seconds),
                 self._causes(one),
@@ -202,8 +202,8 @@ class _Page:
             for one in report.statuses
         ]
         caption = (
-            "It counts from the sensor's first estimate. Causes may overlap. Estimates that "
-            "retention has deleted count as none."
+            "It counts from the sensor's first estimate. Causes may overlap. There is no estimate "
+            "during an unusually long gap between samples, or where retention has deleted it."
         )
         if report.settings.batch is not None:
             caption += " Between batches there is no estimate."

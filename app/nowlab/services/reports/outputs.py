@@ -10,11 +10,16 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.ndimage import median_filter
+from scipy.ndimage import rank_filter
 from sqlalchemy import Connection
 
 from nowlab.messages.reports import Cause, StatusTime
-from nowlab.services.monitoring.freshness import ASSUMED_PERIOD, MISSED_ESTIMATES, SHORTEST_SILENCE
+from nowlab.services.monitoring.freshness import (
+    ASSUMED_PERIOD,
+    HABIT,
+    MISSED_ESTIMATES,
+    SHORTEST_SILENCE,
+)
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.reasons import STATUSES
 from nowlab_storage.clock import EARLIEST, SECOND
@@ -23,7 +28,7 @@ from nowlab_storage.estimates.periods import OutputReader, OutputRow
 STRETCHES = 2000
 STRETCH_ROWS = 75
 NAMED_TAGS = 5
-RHYTHM_GAPS = 21  # around an estimate, whose median is the usual gap there
+RHYTHM_GAPS = 21  # around an estimate, which show how long a gap is usual there
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples never fall into step with a daily cycle
 
 
@@ -129,15 +134,18 @@ def _stretch(reader: OutputReader, start: int, end: int, limit: int, stands_for:
 def _silence_limits(times: list[Ints]) -> list[Floats]:
     """Returns how long each estimate may go without a successor before the sensor is silent.
 
-    That is MISSED_ESTIMATES times the median interval between the estimates around it, and at least
-    SHORTEST_SILENCE. `times` and the answer have one array for each stretch, in microseconds.
+    That is MISSED_ESTIMATES times the longest interval that HABIT of those around it reach, and at
+    least SHORTEST_SILENCE. `times` and the answer have one array for each stretch, in microseconds.
     """
     gaps = np.concatenate([np.diff(own, append=own[-1:]) for own in times])
     spaced = np.flatnonzero(gaps)
     usual = np.full(len(gaps), float(ASSUMED_PERIOD))
     if len(spaced) > 1:  # one gap is no rhythm
-        medians = median_filter(gaps[spaced], RHYTHM_GAPS, mode="mirror")
-        usual = np.interp(np.arange(len(gaps)), spaced, medians)
+        # Not the median: where samples come unevenly, ordinary gaps are several times that.
+        rank = -min(HABIT, len(spaced))
+        padded = np.pad(gaps[spaced], RHYTHM_GAPS)  # a mirror would count an outage twice
+        recurring = rank_filter(padded, rank, RHYTHM_GAPS)[RHYTHM_GAPS:-RHYTHM_GAPS]
+        usual = np.interp(np.arange(len(gaps)), spaced, recurring)
     patience = np.maximum(MISSED_ESTIMATES * usual, SHORTEST_SILENCE)
     return np.split(patience, np.cumsum([len(own) for own in times])[:-1])
 
