@@ -1,6 +1,7 @@
 """Replays a history to a running service over HTTP."""
 
 import time
+from collections import Counter
 from typing import Any
 
 from nowlab.backtest.case import Case
@@ -9,6 +10,8 @@ from nowlab.backtest.timeline import SAMPLES_A_STEP, as_labels, as_samples, by_s
 from nowlab.client import Client
 from nowlab.messages.labels import LabelsReport
 from nowlab.messages.samples import Predictions
+from nowlab_models.reasons import Code
+from nowlab_storage.clock import to_iso
 
 ITEMS_A_REQUEST = 500
 READINGS_A_REQUEST = 200_000  # with their names, well within the limit of a body
@@ -21,6 +24,7 @@ class RemoteSensor:
         self._client = client
         self._name = name
         self._labeled = {name}  # it, and the sensors that feed it
+        self.outcomes = Counter[str]()  # of the lab results that were sent
         self._wait = wait
         self._speed = speed
         self._began: tuple[float, float] | None = None  # by the wall clock, and in sample time
@@ -38,6 +42,7 @@ class RemoteSensor:
         sent = by_sensor(labels, self._name)
         self._labeled |= sent.keys()
         reports = [self._client.label_batch(name, own) for name, own in sent.items()]
+        self.outcomes.update(one.outcome for report in reports for one in report.labels)
         return max(reports, key=lambda report: len(report.rejected))
 
     def finish_jobs(self) -> None:
@@ -53,23 +58,51 @@ def replay(
     wait: bool = True,
     speed: float | None = None,
     progress: Progress | None = None,
-) -> EstimateSeries:
+) -> tuple[EstimateSeries, list[str]]:
     """Uploads the history before `case.start` to a running service, and then plays the rest.
 
     With `wait`, each training ends before the next sample, so the estimates equal a backtest's.
-    `speed` is a multiple of real time.
+    `speed` is a multiple of real time. It returns the estimates, and sentences on what it sent and
+    on what the service had stored already.
     """
     history, future = split(case.load, case.start)
     sensor = RemoteSensor(client, name, wait, speed)
     rows = min(ITEMS_A_REQUEST, READINGS_A_REQUEST // len(case.load.columns))
+    stored = conflicting = 0
     for first in range(0, len(history.rows), rows):
         samples = as_samples(history, history.rows[first : first + rows])
-        require_all(client.store_samples(name, samples).rejected)
+        report = client.store_samples(name, samples)
+        require_all(report.rejected)
+        stored, conflicting = stored + report.stored, conflicting + report.conflicting
     for first in range(0, len(history.results), ITEMS_A_REQUEST):
         labels = as_labels(history.results[first : first + ITEMS_A_REQUEST])
         require_all(sensor.label(labels).rejected)
-    for period in case.options.exclusions:
+    for period in case.options.sensor_exclusions:
         client.exclude(name, **dict(period))
     for one in (*(one.name for one in case.load.upstream), name):
         client.wait_for_jobs(one)
-    return play(future, sensor, progress, step=1 if speed else min(SAMPLES_A_STEP, rows))
+    trace = play(future, sensor, progress, step=1 if speed else min(SAMPLES_A_STEP, rows))
+    notes = _on_stored_data(conflicting, trace.reasons.get(Code.CLOCK_CONFLICT, 0), sensor.outcomes)
+    if len(history.rows) or history.results:
+        sent = (
+            f"Sent {len(history.rows)} samples and {len(history.results)} lab results from before "
+            f"{to_iso(case.start)} as history, with no estimates. {stored} of the samples were new."
+        )
+        notes.insert(0, sent)
+    return trace, notes
+
+
+def _on_stored_data(readings: int, samples: int, outcomes: Counter[str]) -> list[str]:
+    """Returns a sentence for each way in which the file met what the service had stored.
+
+    `readings` conflicted before the start, and `samples` from then on. `outcomes` counts what
+    became of the lab results.
+    """
+    kept = "The stored ones stay, and nowlab models audit names them."
+    counts = {
+        f"readings before the start differ from those stored for their times. {kept}": readings,
+        f"replayed samples differ from those stored for their times. {kept}": samples,
+        "lab results were stored already.": outcomes["unchanged"],
+        "stored lab results were corrected to the file's values.": outcomes["corrected"],
+    }
+    return [f"{count} {what}" for what, count in counts.items() if count]

@@ -80,7 +80,8 @@ def _baselines(findings: Findings, unit: str) -> str:
         for name, one in scored.items()
     ]
     listed = table(["", with_unit("RMSE", unit), with_unit("MAE", unit), "R²"], rows)
-    listed += paragraph("RMSE and MAE are typical errors: lower is better.", "quiet")
+    remarks = ["RMSE and MAE are typical errors: lower is better.", *summary.partial_baselines]
+    listed += paragraph(" ".join(remarks), "quiet")
     calls = [
         (name, str(found.off_spec), str(found.missed), str(found.false))
         for name, one in scored.items()

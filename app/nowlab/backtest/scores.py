@@ -72,7 +72,8 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
 
     def errors(found: Floats) -> Score:
         calls = off_spec_calls(truth, found, limits[:, 0], limits[:, 1])
-        return Score(**dict(Accuracy.of(truth, found)), off_spec=calls)
+        counted = int(np.isfinite(found).sum())
+        return Score(**dict(Accuracy.of(truth, found)), off_spec=calls, scored=counted)
 
     ours = errors(values)
     rivals = {name: errors(found) for name, found in others.items() if np.isfinite(found).any()}
@@ -86,7 +87,6 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
         inputs=[tag.name for tag in settings.input_tags],
         coverage=coverage(truth, lower, upper),
         nominal_coverage=settings.coverage,
-        scored=len(truth),
         unscored=int((~kept).sum()),
         baselines=rivals,
         statuses=_by_status(case, trace, _statuses(scored, statuses, has_number), truth, values),

@@ -22,6 +22,8 @@ def verdict_on(
 
     `own` is the sensor's score, `pls` the PLS baseline's, and `margin` its lead over the lab alone.
     """
+    if pls and pls.scored < own.scored:  # errors on different values do not compare
+        pls = None
     if margin is None:
         found = [ANSWERS["unclear"], "No lab result had arrived to compare the sensor with."]
     else:

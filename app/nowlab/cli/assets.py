@@ -133,6 +133,7 @@ def delete(asset: AssetName, remote: Remote, yes: Yes = False) -> None:
         samples = view.counts.samples
         if yes or typer.confirm(f"Delete {asset!r} and its {samples} samples?", abort=True):
             client.delete_asset(asset, view.digest)
+    say(f"The asset {asset!r} is deleted.")
 
 
 def _merged(known: AssetView, changes: dict[str, Any]) -> AssetSettings:

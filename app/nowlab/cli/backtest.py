@@ -92,7 +92,8 @@ def backtest(
         report.write_text(render_report(findings_of(result), file.name), "utf-8")
     learned = result.sensor.learned
     facts = _facts(case)._replace(notes=[*case.notes, *learned.remarks])
-    _print_summary(facts, result.scores.summary, result.gains, as_json, learned=learned)
+    answers = columns.answers(case.options.target)
+    _print_summary(facts, result.scores.summary, result.gains, as_json, answers, learned=learned)
 
 
 @grouped
@@ -134,12 +135,12 @@ def replay(
         options = replace(options, upstream=_served_upstream(client, options.outline()))
         case = read_case(file, replace(options, exclusions=[*stored, *options.exclusions]), reading)
         settings = known or client.put_sensor(name, case.settings({}), based_on=ABSENT)
-        trace = stream(case, client, name, wait, speed, progress)
+        trace, notes = stream(case, client, name, wait, speed, progress)
         gains = _served_gains(client, name)
     _write_trace(predictions, trace)
-    _print_summary(
-        _facts(case), with_gains(score(case, trace, settings), gains).summary, gains, as_json
-    )
+    summary = with_gains(score(case, trace, settings), gains).summary
+    facts = _facts(case)._replace(notes=[*notes, *case.notes])
+    _print_summary(facts, summary, gains, as_json, columns.answers(case.options.target))
 
 
 @grouped
@@ -213,7 +214,7 @@ def _backtest_faults(
     ]
     print_table(["Class", "Rows", "Right", "Unknown", "Labeled before"], rows)
     say(f"{summary.accuracy:.1%} of {summary.scored} rows are classed rightly.")
-    say_roles(summary.roles)
+    say_roles(summary.roles, answers=columns.answers())
     for note in summary.notes:
         say(note)
 
@@ -241,7 +242,12 @@ def _write_csv(path: Path | None, header: list[str], rows: Iterable[Sequence[Any
 
 
 def _print_summary(
-    facts: _Facts, summary: Summary, gains: list[GainView], as_json: bool, **more: Any
+    facts: _Facts,
+    summary: Summary,
+    gains: list[GainView],
+    as_json: bool,
+    answers: Mapping[str, str] | None = None,
+    **more: Any,
 ) -> None:
     """Prints the verdict, scores, notes, studies and doubtful gains. `more` is only for JSON."""
     from nowlab.backtest.control_verdict import in_doubt, most_pressing_first, with_advice
@@ -258,8 +264,10 @@ def _print_summary(
     if summary.off_spec:
         every = {summary.method: summary, **summary.baselines}
         calls = [(name, one.off_spec) for name, one in every.items()]
-        counts = [(name, one.off_spec, one.missed, one.false) for name, one in calls if one]
-        print_table(["", "Off spec", "Missed", "False calls"], counts)
+        counts = [
+            (name, one.results, one.off_spec, one.missed, one.false) for name, one in calls if one
+        ]
+        print_table(["", "Values", "Off spec", "Missed", "False calls"], counts)
     start = cell(facts.start)
     say(f"Scored on {summary.scored} values from {start}, with {len(summary.inputs)} inputs.")
     say(
@@ -267,10 +275,12 @@ def _print_summary(
         + ", ".join(f"{one.share:.0%} {name}" for name, one in summary.statuses.items())
         + "."
     )
+    for sentence in summary.partial_baselines:
+        say(sentence)
     if summary.unscored:
         say(f"{summary.unscored} values had no estimate to be scored against.")
-    say_roles(facts.roles)
-    say_roles(facts.lab_roles, "The lab file's columns")
+    say_roles(facts.roles, answers=answers)
+    say_roles(facts.lab_roles, "The lab file's columns", answers)
     for note in facts.notes:
         say(note)
     for study in study_tables(summary):

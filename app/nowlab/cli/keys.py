@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from nowlab.cli.options import Remote, grouped
-from nowlab.cli.output import print_table
+from nowlab.cli.output import print_table, say
 from nowlab.messages.access import Role
 
 app = typer.Typer(help="Make, list and revoke keys.", no_args_is_help=True)
@@ -44,3 +44,4 @@ def revoke(name: str, remote: Remote) -> None:
     """Revoke a key."""
     with remote.client() as client:
         client.revoke_key(name)
+    say(f"The key {name!r} is revoked.")

@@ -128,6 +128,7 @@ def drop(sensor: SensorName, method: str, remote: Remote) -> None:
     """Stop training a method, and delete its versions."""
     with remote.client() as client:
         client.drop_method(sensor, method)
+    say(f"The method {method} of {sensor!r} is dropped.")
 
 
 @app.command()

@@ -41,7 +41,8 @@ def screen(
         found = screen_file(file, columns.case_options(), reading, progress, report is not None)
     if report is not None:
         report.write_text(render_screening(found, file.name), "utf-8")
-    _print_screening(found, as_json, "give the file to backtest or import as --remedies")
+    next_step = "give the file to backtest or import as --remedies"
+    _print_screening(found, as_json, next_step, columns.answers())
 
 
 @grouped
@@ -70,7 +71,9 @@ def remedy_sensor(
     say("\n".join([f"Applied to {sensor!r}:", *as_options(remedy)]))
 
 
-def _print_screening(found: ScreeningView, as_json: bool, next_step: str) -> None:
+def _print_screening(
+    found: ScreeningView, as_json: bool, next_step: str, answers: dict[str, str] | None = None
+) -> None:
     if as_json:
         print_json(found.model_copy(update={"plots": None}))
         return
@@ -88,6 +91,6 @@ def _print_screening(found: ScreeningView, as_json: bool, next_step: str) -> Non
         say(f"\nNot shown: {', '.join(hidden)}. --json and --report list them all.")
     if found.findings:
         say(f"\nTo apply all the remedies, save the output of --json, and {next_step}.")
-    say_roles(found.roles)
+    say_roles(found.roles, answers=answers)
     for note in found.notes:
         say(note)

@@ -160,3 +160,4 @@ def delete(sensor: SensorName, remote: Remote, yes: Yes = False) -> None:
         )
         if yes or typer.confirm(question, abort=True):
             client.delete_sensor(sensor, view.etag)
+    say(f"The sensor {sensor!r} is deleted.")

@@ -22,6 +22,7 @@ class Errors(BaseModel):
 
 class Score(Errors):
     off_spec: OffSpecCalls | None = None  # if the target has a spec
+    scored: int  # the reference values that it had an estimate for
 
 
 class StatusScore(BaseModel):
@@ -41,11 +42,20 @@ class Summary(Score):
     under_control: bool = False  # feedback hides some of those
     coverage: float
     nominal_coverage: float
-    scored: int
     unscored: int  # reference values for which there was no estimate
     baselines: dict[str, Score]
     statuses: dict[str, StatusScore]
     reasons: dict[str, int]
+
+    @property
+    def partial_baselines(self) -> list[str]:
+        """Returns a sentence for each baseline that was scored on fewer values than the sensor."""
+        return [
+            f"The row {name!r} covers only {one.scored} of the {self.scored} values, since it "
+            "first needs lab results from this history."
+            for name, one in self.baselines.items()
+            if one.scored < self.scored
+        ]
 
     def __repr__(self) -> str:
         """Returns the verdict and the main figures, for a notebook or a prompt."""
