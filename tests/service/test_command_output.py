@@ -60,7 +60,7 @@ def test_a_baseline_that_starts_late_says_how_many_values_it_covers(site, run, t
     printed = run("replay", str(path), "--sensor", "s", "--start", at(300), "--no-wait")
     assert re.search(r"linear +13 +\d+ +\d+ +\d+", printed)
     assert re.search(r"PLS with bias update +3 +\d+ +\d+ +\d+", printed)
-    assert "'PLS with bias update' covers only 3 of the 13 values" in printed
+    assert re.search(r"fewer than the 13 values: .*PLS with bias update 3\.", printed)
 
 
 def test_the_lab_and_truth_columns_are_listed_apart_from_the_inputs(run, tmp_path):

@@ -45,7 +45,7 @@ def test_a_lab_file_with_one_column_needs_no_name_for_it(site, run, history, tmp
 def test_an_existing_sensor_takes_another_column_only_when_told_to(site, run, history):
     site.put(target={"name": "nh4", "unit": "mg/L"})
     told = "import", history, "--sensor", "s", "--target", "quality"
-    with pytest.raises(InvalidError, match="""add --settings '{"target": "nh4"}'"""):
+    with pytest.raises(InvalidError, match=r"""add --settings '{"target": "nh4"}'"""):
         run(*told)
     assert site.counts()["samples"] == 0
     run(*told, "--settings", '{"target": "nh4"}')

@@ -49,13 +49,14 @@ class Summary(Score):
 
     @property
     def partial_baselines(self) -> list[str]:
-        """Returns a sentence for each baseline that was scored on fewer values than the sensor."""
-        return [
-            f"The row {name!r} covers only {one.scored} of the {self.scored} values, since it "
-            "first needs lab results from this history."
-            for name, one in self.baselines.items()
-            if one.scored < self.scored
-        ]
+        """Returns a sentence on any baselines that cover fewer values than the sensor."""
+        every = self.baselines.items()
+        counts = [f"{name} {one.scored}" for name, one in every if one.scored < self.scored]
+        sentence = (
+            "A baseline first needs lab results from this history, so some cover fewer than the "
+            f"{self.scored} values: {', '.join(counts)}."
+        )
+        return [sentence] if counts else []
 
     def __repr__(self) -> str:
         """Returns the verdict and the main figures, for a notebook or a prompt."""

@@ -69,7 +69,9 @@ class TargetColumn(BaseModel):
     """Where a file has a sensor's lab results."""
 
     target_column: Word | None = Field(
-        None, description="The column of a sensor's lab results; else the one named as its target."
+        None,
+        description="The column of a sensor's lab results; else the one named as its target. "
+        "An asset's import refuses it.",
     )
 
 
