@@ -107,8 +107,8 @@ def test_a_reset_names_the_bias_that_was_last_served(site):
     served = site.predict(350)
     assert "model_changing" in codes(served)
     site.post("/labels", **site.process.label(350))  # moves the bias, but no estimate follows
-    was = site.call("POST", "/sensors/s/bias", {"bias": 0})["was"]
-    assert was == pytest.approx(served["bias"])
+    reset = site.call("POST", "/sensors/s/bias", {"bias": 0})
+    assert (reset["was"], reset["served"]) == (pytest.approx(served["bias"]), at(350))
 
 
 @sqlite_only

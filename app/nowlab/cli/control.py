@@ -111,7 +111,9 @@ def reset_bias(
     """Set the bias of a sensor whose gains are held, after a recalibration."""
     with remote.client() as client:
         report = client.reset_bias(sensor, based_on=based_on, **dict(request))
-    say(f"The bias is {report.bias:.4g} from {cell(report.time)} on. It was {report.was:.4g}.")
+    where = f" in the estimate for {cell(report.served)}" if report.served else ""
+    was = f"It was {report.was:.4g}{where}."
+    say(f"The bias is {report.bias:.4g} from {cell(report.time)} on. {was}")
 
 
 def print_gains(views: Sequence[GainView], advised: Sequence[GainView] | None = None) -> None:

@@ -141,6 +141,7 @@ class BiasResetReport(BaseModel):
     time: datetime = Field(description="Results drawn up to then no longer move the bias.")
     bias: float
     was: float = Field(description="The `bias` of the last estimate; else that of the model.")
+    served: datetime | None = Field(None, description="That estimate's time.")
 
 
 class EquationQuery(ModelChoice):

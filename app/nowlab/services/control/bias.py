@@ -1,5 +1,7 @@
 """Sets the bias of a held version by hand, after a recalibration that someone knows about."""
 
+from typing import NamedTuple
+
 from sqlalchemy import Connection
 
 from nowlab.conversion.times import bound_of, local_text
@@ -29,7 +31,7 @@ def reset_bias(
         sensor = context.sensor(connection, name)
         loaded = current_models(context, connection, sensor).regressors.get(sensor.settings.method)
         newest = sensor.last_sample or EARLIEST
-        served = _last_served_bias(connection, sensor.id, newest)
+        served = _last_served(connection, sensor.id, newest)
     if loaded is None or loaded.bias is None:
         raise ConflictError(
             'Only a sensor with "adapt": "bias" and a version that is not pinned has a bias to '
@@ -37,7 +39,7 @@ def reset_bias(
             "sensor",
         )
     version = loaded.version.version
-    was = loaded.bias.at(newest / SECOND) if served is None else served
+    was = loaded.bias.at(newest / SECOND) if served is None else served.bias
     time = min(bound_of(request.time, sensor.layout.zone, newest), newest)
     if time < loaded.version.horizon:
         drawn = local_text(loaded.version.horizon, sensor.layout.zone)
@@ -58,10 +60,16 @@ def reset_bias(
             sensors.raise_revisions(connection, sensor.id, "model_revision", output_offset=None)
             detail = {"bias": request.bias, "was": was, "at": to_iso(time), "note": request.note}
             audit.record(connection, actor, "bias.reset", name, **detail)
-    return BiasResetReport(time=to_datetime(time), bias=request.bias, was=was)
+    when = to_datetime(served.time) if served else None
+    return BiasResetReport(time=to_datetime(time), bias=request.bias, was=was, served=when)
 
 
-def _last_served_bias(connection: Connection, sensor_id: int, newest: int) -> float | None:
-    """Returns the bias in the sensor's last output, or None if that had no number or is absent."""
+class _Served(NamedTuple):
+    time: int
+    bias: float
+
+
+def _last_served(connection: Connection, sensor_id: int, newest: int) -> _Served | None:
+    """Returns the time and the bias of the sensor's last output, if it has one with a number."""
     outputs = served_estimates.newest_outputs(connection, sensor_id, EARLIEST, newest, 1)
-    return outputs[0].bias if outputs else None
+    return next((_Served(one.time, one.bias) for one in outputs if one.bias is not None), None)
