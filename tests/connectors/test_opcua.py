@@ -363,7 +363,7 @@ async def follow_many(session):
     """Returns the readings of MANY at a sample, and the faults."""
     inputs = opcua_inputs.InputSubscription(session)
     await inputs.open(1)
-    await inputs.follow({f"ns=2;s={name}" for name in MANY}, set())
+    await inputs.follow({f"ns=2;s={name}": {"s"} for name in MANY}, set())
     await inputs.refresh()
     return {name: inputs.reading(f"ns=2;s={name}").value for name in MANY}, inputs.faults()
 
@@ -408,7 +408,7 @@ def test_nodes_that_a_server_will_not_monitor_are_read(plc, service, code):
         inputs, found = opcua_inputs.InputSubscription(session), []
         await inputs.open(1)
         for value in (1.0, 2.0, 3.0):
-            await inputs.follow({"ns=2;s=TI101"}, set())
+            await inputs.follow({"ns=2;s=TI101": {"s"}}, set())
             plc.set("TI101", value)
             await inputs.refresh()
             found.append(inputs.reading("ns=2;s=TI101").value)
@@ -436,6 +436,31 @@ def test_a_sensor_with_many_tags_and_a_failing_output_stops_no_other(
         after_writes(plc, "heartbeat", 3)
         soon(lambda: plc["status"] == GOOD and newest(lite, "wide") == MANY)
     assert "ns=2;s=text was not written" in problem["message"]
+    assert audited(lite, "connector.lost") == []
+
+
+@pytest.mark.slow
+def test_a_sensor_whose_node_gets_no_answer_blanks_and_delays_no_other(
+    lite, plc, many_nodes, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(opcua_session, "REQUEST_SECONDS", 2)
+    train(lite, plc, method="linear")
+    lite.put("other", scan="50ms", inputs=["T7", "T8"])
+    both, hanging = f"{WRITING}\n[opcua.sensors.other]", {"T7"}
+
+    def refusal(_, nodes):
+        return bool(hanging & set(nodes)) and Plc.SILENCE
+
+    def hung_reads():
+        return sum(service == "read" for service, _ in log.refused)
+
+    with plc.refusing(refusal) as log, connectors(lite, tmp_path, settings(plc, both)):
+        soon(lambda: plc["status"] == GOOD)
+        count, reads = len(samples(lite)), hung_reads()
+        soon(lambda: hung_reads() >= reads + 2)
+        assert len(samples(lite)) > count + 4  # more than one for each wait
+        hanging.clear()
+        soon(lambda: newest(lite, "other") == {"T7": 7, "T8": 8})
     assert audited(lite, "connector.lost") == []
 
 

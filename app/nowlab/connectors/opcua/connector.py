@@ -82,7 +82,10 @@ class OpcUaConnector(SamplingConnector):
         await self._follow_settings(inputs)
         await inputs.check()
         self.close_gap()
-        await run_until_one_ends(self._watch(inputs), self._sample(inputs))
+        try:
+            await run_until_one_ends(self._watch(inputs), self._sample(inputs))
+        finally:
+            await inputs.close()
 
     async def _watch(self, inputs: InputSubscription) -> None:
         while True:
@@ -100,7 +103,10 @@ class OpcUaConnector(SamplingConnector):
             for name in self._settings.sensors:
                 nodes |= self._nodes_of(name, directory)
         categories = {node for (_, tag), node in nodes.items() if tag.is_category}
-        refusals = await inputs.follow(set(nodes.values()), categories) | inputs.faults()
+        sensors: dict[str, set[str]] = {}
+        for (sensor, _), node in nodes.items():
+            sensors.setdefault(node, set()).add(sensor)
+        refusals = await inputs.follow(sensors, categories) | inputs.faults()
         self._nodes = nodes
         for (sensor, tag), node in nodes.items():
             if node in refusals:

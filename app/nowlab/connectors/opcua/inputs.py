@@ -2,7 +2,7 @@
 
 import time
 from collections import ChainMap
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 
 from asyncua import ua
@@ -11,6 +11,7 @@ from asyncua.common.subscription import DataChangeNotif, Subscription
 from asyncua.ua.status_codes import StatusCodes
 from asyncua.ua.uaerrors import UaError, UaStatusCodeError
 
+from nowlab.connectors.opcua.polling import NodePolling
 from nowlab.connectors.opcua.session import OpcUaSession
 from nowlab.connectors.opcua.states import state_names
 from nowlab.connectors.opcua.values import Reading, reading_of, status_code
@@ -32,6 +33,8 @@ class InputSubscription:
 
     def __init__(self, session: OpcUaSession) -> None:
         self._session = session
+        self._polling = NodePolling(session)
+        self._sensors: dict[ua.NodeId, frozenset[str]] = {}  # that read each node
         self._subscription: Subscription | None = None
         self._opened = 0.0
         self._keep_alive = 0.0  # seconds, as granted
@@ -65,6 +68,9 @@ class InputSubscription:
             with suppress(UaStatusCodeError):  # a small server may lack the service
                 self._keep_alive = _keep_alive_seconds(await subscription.update(change))
         self._opened = time.monotonic()
+
+    async def close(self) -> None:
+        await self._polling.close()
 
     def datachange_notification(self, node: Node, val: object, data: DataChangeNotif) -> None:
         self._values[node.nodeid] = data.monitored_item.Value
@@ -108,7 +114,7 @@ class InputSubscription:
         await self.check()
         silent = self._silence() > SILENT_KEEP_ALIVES * KEEP_ALIVE_SECONDS
         node_ids = [*self._refused, *(self._handles if silent else ())]
-        read = zip(node_ids, await self._session.read(node_ids), strict=True)
+        read = await self._polling.read({one: self._sensors[one] for one in node_ids})
         self._read.clear()
         self._read.update(read)
         await self._name_states()
@@ -127,8 +133,11 @@ class InputSubscription:
             return 0.0
         return time.monotonic() - max(self._subscription.last_publish_at or 0.0, self._opened)
 
-    async def follow(self, nodes: Set[str], categories: Set[str]) -> dict[str, str]:
-        """Follows these nodes and no others. Returns why some cannot be on this server."""
+    async def follow(self, nodes: Mapping[str, Set[str]], categories: Set[str]) -> dict[str, str]:
+        """Follows these nodes, each for its sensors, and no others.
+
+        Returns why some cannot be on this server.
+        """
         refusals, ids = {}, {}
         for node in nodes:
             try:
@@ -136,6 +145,7 @@ class InputSubscription:
             except UaError as error:
                 refusals[node] = str(error)
         self._ids = ids
+        self._sensors |= {node_id: frozenset(nodes[node]) for node, node_id in ids.items()}
         self._states = {node: self._states.get(node, {}) for node in categories}
         self._named = {node: self._named[node] for node in categories & self._named.keys()}
         wanted = set(ids.values())
