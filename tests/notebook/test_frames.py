@@ -46,6 +46,18 @@ def test_sparse_columns_stop_no_fit(sensor, later):
     assert fitted.roles == sensor.roles | {"spare": "unused"}
 
 
+def test_a_column_of_arrow_dates_stops_no_fit(sensor, later):
+    pytest.importorskip("pyarrow", reason="The other tests run without it. .ci/checks adds it.")
+    frame = plant()[:HISTORY]
+    frame = frame.assign(
+        calibrated=frame["time"].dt.date.astype("date32[pyarrow]"),
+        spare=pd.arrays.SparseArray(np.arange(HISTORY) // 100),
+    )
+    fitted = SoftSensor(**LINEAR, reading={"roles": "spare=unused"}).fit(frame)
+    assert_same(fitted.predict(later[:4]), sensor.predict(later[:4]))
+    assert fitted.roles == sensor.roles | {"calibrated": "unused", "spare": "unused"}
+
+
 def test_elapsed_time_dates_later_frames_too(sensor, later):
     frame = plant().assign(time=np.arange(len(plant()))).rename(columns={"time": "age [min]"})
     settings = LINEAR | {"reading": {"roles": "age [min]=elapsed"}}
