@@ -115,6 +115,43 @@ def test_results_that_came_in_a_file_are_not_entered_twice(quick, plant, polled)
     assert sorted(stored_results(quick).values()) == ["1.5", "1.6", "2.6", "9"]
 
 
+def imported(site, *rows):
+    """Imports rows of id, time and value, and returns how many were stored."""
+    lines = "".join(f"{name},{iso(drawn)},{value}\n" for name, drawn, value in rows)
+    answer = site.http.post("/sensors/s/import", content=f"id,time,quality\n{lines}")
+    return answer.raise_for_status().json()["labels"]
+
+
+@pytest.mark.parametrize("file_first", [False, True])
+@pytest.mark.parametrize(("prefix", "seconds"), [("X", 0), ("X", 1), ("X", -1), ("", 1)])
+def test_an_export_with_other_ids_or_without_seconds_adds_no_second_result(
+    quick, plant, polled, file_first, prefix, seconds
+):
+    rows = [(prefix and f"{prefix}{n}", minutes_ago(100 * n), f"{n}.5") for n in range(1, 5)]
+    for n, (_, drawn, value) in enumerate(rows):
+        plant.result(f"A{n}", drawn + timedelta(seconds=seconds * (5 + 7 * n)), value)
+    lims = polled(EVERY_POLL_READS_ALL + ONLY_RESULTS)
+    if file_first:
+        assert imported(quick, *rows) == 4
+    lims.poll()
+    assert imported(quick, *rows) == 0
+    assert sorted(stored_results(quick).values()) == ["1.5", "2.5", "3.5", "4.5"]
+    plant.change("A0", value="1.6")
+    lims.poll()
+    assert imported(quick, *rows) == 0
+    assert sorted(stored_results(quick).values()) == ["1.6", "2.5", "3.5", "4.5"]
+
+
+def test_equal_replicates_and_quick_successions_are_not_taken_for_copies(quick, plant, polled):
+    drawn, later, step = minutes_ago(200), minutes_ago(100), timedelta(seconds=20)
+    for name, time in {"A": drawn, "B": later - 2 * step, "C": later - step}.items():
+        plant.result(name, time, "1.5")
+    polled(ONLY_RESULTS).poll()
+    rows = [("X1", drawn, 1.5), ("X2", drawn, 1.5), ("X3", later, 1.5)]
+    assert (imported(quick, *rows), imported(quick, *rows)) == (2, 0)
+    assert stored_results(quick).keys() == {"A", "B", "C", "X2", "X3"}
+
+
 @pytest.mark.parametrize("polled_before", [True, False])
 def test_a_correction_replaces_a_result_that_a_file_gave_another_id(
     quick, plant, polled, polled_before

@@ -1,6 +1,7 @@
 """All that a sensor can be told of its plant, at once and by each way in."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
@@ -42,3 +43,25 @@ def test_a_backtest_equals_a_replay_and_an_import_stores_the_same(run, server, t
     run("import", *told, "--sensor", "imported")
     assert server.client.samples("imported").samples == server.client.samples("plant").samples
     assert len(server.client.exclusions("imported")) == 2
+
+
+@pytest.mark.slow
+def test_a_replay_sends_no_result_that_is_stored_under_another_id(run, server, tmp_path):
+    start, minute = datetime(2024, 3, 18, tzinfo=UTC), timedelta(minutes=1)
+    rows = "".join(f"{start + n * minute},{n % 17}\n" for n in range(60))
+    (tmp_path / "plant.csv").write_text(f"time,top\n{rows}")
+    minutes = [10, 20, 30, 40, 40, *range(42, 58, 2)]  # with a replicate
+    rows = "".join(f"X{at},{start + n * minute},{n}.5\n" for at, n in enumerate(minutes))
+    (tmp_path / "lab.csv").write_text(f"id,time,rvp\n{rows}")
+    server.client.put_sensor("twice", {"target": "rvp", "inputs": ["top"], "method": "linear"})
+    posted = [
+        {"id": f"A{n}", "time": start + (n + seconds / 60) * minute, "value": n + 0.5}
+        for n, seconds in {10: 0, 20: 25, 30: 0, 40: 0}.items()
+    ]
+    server.client.label_batch("twice", [*posted, posted[2] | {"value": 31}])
+    files = [tmp_path / "plant.csv", "--labels", tmp_path / "lab.csv"]
+    for _ in range(2):
+        run("replay", *files, "--sensor", "twice", "--start", "2024-03-18T00:25:00Z")
+        stored = {one.id: one.value for one in server.client.labels("twice").labels}
+        new = {f"X{at}": minutes[at] + 0.5 for at in range(4, len(minutes))}
+        assert stored == {"A10": 10.5, "A20": 20.5, "A30": 31, "A40": 40.5} | new

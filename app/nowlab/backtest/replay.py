@@ -2,14 +2,17 @@
 
 import time
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from nowlab.backtest.case import Case
 from nowlab.backtest.play import EstimateSeries, Progress, play, require_all
+from nowlab.backtest.repeats import repeated_results
 from nowlab.backtest.timeline import SAMPLES_A_STEP, as_labels, as_samples, by_sensor, split
 from nowlab.client import Client
 from nowlab.messages.labels import LabelsReport
 from nowlab.messages.samples import Predictions
+from nowlab.services.ingest.file_selection import FileData
 from nowlab_models.reasons import Code
 from nowlab_storage.clock import to_iso
 
@@ -65,8 +68,10 @@ def replay(
     `speed` is a multiple of real time. It returns the estimates, and sentences on what it sent and
     on what the service had stored already.
     """
-    history, future = split(case.load, case.start)
+    load = _without_repeats(case.load, client, name)
+    history, future = split(load, case.start)
     sensor = RemoteSensor(client, name, wait, speed)
+    sensor.outcomes["unchanged"] += len(case.load.results) - len(load.results)
     rows = min(ITEMS_A_REQUEST, READINGS_A_REQUEST // len(case.load.columns))
     stored = conflicting = 0
     for first in range(0, len(history.rows), rows):
@@ -106,3 +111,13 @@ def _on_stored_data(readings: int, samples: int, outcomes: Counter[str]) -> list
         "stored lab results were corrected to the file's values.": outcomes["corrected"],
     }
     return [f"{count} {what}" for what, count in counts.items() if count]
+
+
+def _without_repeats(load: FileData, client: Client, name: str) -> FileData:
+    """Leaves out the results that the service has under other ids, which would count twice."""
+    repeated: set[int] = set()
+    for sensor in {one.sensor for one in load.results}:
+        own = [at for at, one in enumerate(load.results) if one.sensor == sensor]
+        stored = client.labels(sensor or name, all_pages=True).labels
+        repeated |= {own[at] for at in repeated_results([load.results[at] for at in own], stored)}
+    return replace(load, results=[r for at, r in enumerate(load.results) if at not in repeated])

@@ -13,8 +13,10 @@ from nowlab.messages.labels import Label
 from nowlab.services.labels.editor import Change, FutureTimeError
 from nowlab.services.labels.import_marks import ENTERED, ONLY_REPEATED, ImportMark, Marks
 from nowlab.services.labels.lab_results import ResultEditor, sampling
+from nowlab.services.labels.rounded_times import MINUTE, stored_times_of
 from nowlab.services.sensor import Sensor
-from nowlab_storage.labels.results import StoredResult
+from nowlab_storage.clock import LATEST
+from nowlab_storage.labels.results import ResultStore, StoredResult
 
 EXPLAINED_REFUSALS = 20
 EXAMPLES = 3  # of the results that it replaces
@@ -76,7 +78,10 @@ def import_results(
     changes, ids = list(map(_as_change, results)), {result.id for result in results}
     plain = [_as_change(form) for result in results for form in _plain_forms(result)]
     moved = [Change(one.id, {}) for one in copies.values()]
-    editor = ImportEditor(connection, sensor, actor, changes + plain + moved, imported=True)
+    unnamed = _without_ids(sensor.results(connection), [r for r in results if r not in copies])
+    concerned = [*changes, *plain, *moved, *unnamed.values()]
+    editor = ImportEditor(connection, sensor, actor, concerned, imported=True)
+    taken = set(ids)  # a stored result stands for one row only
     report, twins, repeated = ImportedResults(), _stored_as_plain(editor, results), []
     pairs = list(zip(results, changes, strict=True))
     # The copies go first, since they may stand where another result belongs.
@@ -87,6 +92,9 @@ def import_results(
             if copies and result in copies:
                 change = _in_place_of(editor, change, copies[result])
             change = editor.with_posted_id(change, ids)
+            if result in unnamed and editor.find(change) is None:
+                same = editor.with_posted_id(unnamed[result], taken)
+                change = same if same.id else change
             if result in twins and editor.find(change) is None:
                 raise ConflictError(
                     f"{twins[result]!r} has this result already, as the lab's spot sample. Correct "
@@ -99,6 +107,7 @@ def import_results(
             if len(report.rejected) < EXPLAINED_REFUSALS:
                 report.rejected.append(error.detail)
             continue
+        taken.add(applied.id)
         if applied.outcome != "unchanged":
             report.stored += 1
         elif applied.detail:
@@ -110,6 +119,26 @@ def import_results(
         editor.save()
     editor.note_changes(report, repeated)
     return report
+
+
+def _without_ids(store: ResultStore, results: Sequence[FileResult]) -> dict[FileResult, Change]:
+    """Finds the results that may be stored under other ids, and returns a change to look each up.
+
+    That change has no id, and has the stored time. A LIMS's export need not have the ids, or the
+    seconds, that its connector gave.
+    """
+    if not (times := [one.drawn for one in results]):
+        return {}
+    span = min(times) - MINUTE, max(times) + MINUTE
+    stored = store.drawn_between(*span, LATEST, retracted=True, source=None)
+    lab = stored_times_of(*([r.drawn for r in own if not r.source] for own in (results, stored)))
+    ids, places = {one.id for one in stored}, {one.drawn for one in stored}
+    return {
+        one: _as_change(replace(one, id=None, drawn=drawn, arrived=None))
+        for one in results
+        if (drawn := one.drawn if one.source else lab.get(one.drawn, one.drawn)) in places
+        and (one.id not in ids if one.id else drawn != one.drawn)
+    }
 
 
 def _in_place_of(editor: ResultEditor, change: Change, copy: StoredResult) -> Change:

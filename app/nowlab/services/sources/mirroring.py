@@ -20,6 +20,7 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.labels.import_marks import ENTERED, marks_from
 from nowlab.services.labels.lab_results import sampling
 from nowlab.services.labels.lab_values import lab_value
+from nowlab.services.labels.rounded_times import MINUTE, stored_times_of
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.lab_intake import receive_labels
 from nowlab_storage.clock import LATEST, to_datetime, to_iso
@@ -108,7 +109,7 @@ class _ResultPlan:
         )
         self._stored = store.find(sorted(ids))
         first = min(filter(None, (row.time for row in self._rows)), default=LATEST)
-        later = store.drawn_between(first, LATEST, LATEST, retracted=True, source=None)
+        later = store.drawn_between(first - MINUTE, LATEST, LATEST, retracted=True, source=None)
         self._others = [result for result in later if result.id not in ids]
         keys = [result.key for result in (*self._stored.values(), *self._others)]
         self._revisions = store.revisions.find(keys)
@@ -117,10 +118,22 @@ class _ResultPlan:
         for result in self._others:
             if not self._own(result):
                 self._strangers[result.drawn].append(result)
+        self._stored_times = stored_times_of(
+            (row.time for row in self._rows if row.time and _is_the_labs(row)),
+            (result.drawn for result in later if not result.source),
+        )
         self._imported: set[int] = set()  # the keys of results that a file entered
-        if any(row.time in self._strangers for row in self._rows if row.id not in self._stored):
+        if any(self._drawn(row) in self._strangers for row in self._rows if self._is_new(row)):
             for stored in import_log.labels_of_asset(connection, sensor.layout.asset_id):
                 self._imported |= {key for key, one in marks_from(stored).items() if one == ENTERED}
+
+    def _is_new(self, row: ResultRow) -> bool:
+        return row.id not in self._stored
+
+    def _drawn(self, row: ResultRow) -> int:
+        """Returns a row's time as another source may have stored it, such as without seconds."""
+        time = row.time or 0
+        return self._stored_times.get(time, time) if _is_the_labs(row) else time
 
     def _former(self, names: Collection[str]) -> set[str]:
         """Returns the `names` that this source really had: those that stored one of these rows."""
@@ -140,8 +153,12 @@ class _ResultPlan:
         results that have no row are retracted, except old ones that the LIMS has purged.
         """
         said = {row: self._fields(row) for row in self._rows}
-        new = {row: fields for row, fields in said.items() if row.id not in self._stored}
-        twins = {row: self._take_twin(fields) for row, fields in new.items() if fields}
+        new = {
+            row: fields | {"drawn": self._drawn(row)}
+            for row, fields in said.items()
+            if fields and self._is_new(row)
+        }
+        twins = {row: self._take_twin(fields) for row, fields in new.items()}
         for row, fields in said.items():
             cancelled = row.retracted or not fields
             if result := self._stored.get(row.id):
@@ -151,7 +168,7 @@ class _ResultPlan:
             elif twin := twins.get(row):
                 yield from self._retraction(twin) if cancelled else ()
             elif not cancelled:
-                if (replaced := self._replaced_by(fields)) and not complete:
+                if (replaced := self._replaced_by(new[row])) and not complete:
                     raise NeedsAllRowsError
                 yield from self._retraction(replaced) if replaced else ()
                 yield _label(row)
@@ -242,6 +259,10 @@ def _purged_before(left: Sequence[int], gone: Sequence[int]) -> int:
     """
     odds = [bisect_left(gone, time) - PURGED_FOR_EACH_LEFT * at for at, time in enumerate(left)]
     return left[odds.index(max(odds))] if left else LATEST
+
+
+def _is_the_labs(row: ResultRow) -> bool:
+    return not sampling(row.time, row.end, row.source)["source"]
 
 
 def _says(content: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
