@@ -106,12 +106,14 @@ def with_series(case, rng, count):
 
 
 def with_batch(case, rng, count):
-    batches = [f"B{n // 5}" for n in range(count)]
+    prefix = one_of(rng, "B", "240")
+    batches = [f"{prefix}{n // 4}" for n in range(count)]
     return {"?": batches}, {"batch": batches}
 
 
 def with_id(case, rng, count):
-    ids = [f"S-{n}" for n in range(count)]
+    prefix = one_of(rng, "S-", "88")
+    ids = [f"{prefix}{3 * n:04}" for n in range(count)]
     return {"?": ids}, {"id": ids}
 
 

@@ -101,3 +101,46 @@ def test_a_frames_unreadable_columns_are_pointed_out(read):
 @pytest.mark.parametrize("roles", ["x", "x=colour", "y=unused", "x=quality of y", "x=time"])
 def test_a_role_that_fits_nothing_is_refused(refusal, roles):
     assert refusal(file("x,z", lambda n: f"{n}.5,1"), roles=roles).option == "roles"
+
+
+@pytest.mark.parametrize(
+    "title, cell, warned",
+    [
+        ("Zq", lambda n: 24001 + n // 8, True),
+        ("Zq", lambda n: [7012, 7009, 7031][n // 8], True),
+        ("Zq", lambda n: 880100 - 3 * n, True),
+        ("Lot", lambda n: 7012 + n % 3, True),
+        ("TI1_err", lambda n: int(n % 11 == 5), True),
+        ("Pump", lambda n: int(n % 11 == 5), False),
+        ("Speed", lambda n: 1400 + 7 * n % 29, False),
+        ("Level", lambda n: 40.5 + n, False),
+        ("Grade", lambda n: n // 8, False),
+    ],
+)
+def test_numbers_that_may_be_no_measurement_are_pointed_out(read, title, cell, warned):
+    text = file(f"TI1,{title},PI2", lambda n: f"70.{n % 7},{cell(n)},3.{n % 5}", 24)
+    got = read(text)
+    assert title in got.columns
+    assert [f"no measurements: {title!r}." in one for one in got.table.warnings] == [True] * warned
+    assert read(text, [title]).table.warnings == ()
+    assert read(text, roles=f"{title}=value").table.warnings == ()
+
+
+def test_a_flag_beside_the_only_tag_is_pointed_out(read):
+    text = file("val,isSuspect", lambda n: f"70.{n % 7},{n % 11 == 5}", 24)
+    (warning,) = read(text).table.warnings
+    assert "no measurements: 'isSuspect'." in warning
+    assert read(text, good_quality="isSuspect=False")["val"].count(None) == 2
+
+
+def test_two_columns_of_numbers_beside_tag_names_are_pointed_out(read):
+    rows = (f"2024-03-18 0{n}:00,TI{at},{at}.{n},99.{n}" for n in range(8) for at in (1, 2))
+    text = "\n".join(["Zeit,Tag,Mittel,Anteil", *rows])
+    assert "no measurements: 'Mittel', 'Anteil'." in read(text).table.warnings[-1]
+    assert read(text, roles="Mittel=value;Anteil=unused").columns == ("TI1", "TI2")
+
+
+def test_blocks_under_one_header_are_not_pooled_in_silence(read):
+    block = "Tag: {}\nTime,Value\n" + "2024-03-18 0{}:00,1.5\n" * 3
+    got = read(block.format("TI1", 1, 3, 5) + block.format("PI2", 2, 4, 6))
+    assert any("The header comes again" in one for one in got.table.warnings)

@@ -170,12 +170,10 @@ VERDICT = NamePatterns(
     "(on|in|off|outof)(spec|grade).* oos (non)?conform.* prime scrap"
 )
 QUALITY_WORD = NamePatterns("good.* .*bad.* uncertain.* questionable (in)?valid error.* ok")
-_IDENTIFIER = NamePatterns(
-    "(batch|lot|charge|heat|order|sample|serial)(id|no|nr|number|name|code)?"
-)
+IDENTIFIER = NamePatterns("(batch|lot|charge|heat|order|sample|serial)(id|no|nr|number|name|code)?")
 NO_CATEGORY = (
     REMARK, REPETITION, QUALITY, QUALIFIER, UNIT, SAMPLE_ID, SAMPLE_POINT, SOURCE,
-    START, END, TIME, _IDENTIFIER,
+    START, END, TIME, IDENTIFIER,
 )  # fmt: skip
 SUMMARY = NamePatterns(
     "(grand|sub)?totals? sum(me)? average avg mean min(imum)? max(imum)? gesamt итого"

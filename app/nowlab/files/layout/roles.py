@@ -108,9 +108,9 @@ def _take_values(layout: FileLayout) -> None:
     body, titles = layout.body, layout.titles
     if not long and layout.header.row is None and not layout.columns("value"):
         raise FileError(NO_NAMES)
-    stems = _stems(layout, layout.free + layout.columns("value"))
+    stems = stems_of(layout, layout.free + layout.columns("value"))
     other = [at for at in layout.free if layout.keys[at] not in layout.expected]
-    rests = {at: (titles[at], _split_title(titles[at], stems)[1]) for at in other}
+    rests = {at: (titles[at], split_title(titles[at], stems)[1]) for at in other}
     qualities = [at for at in other if any(part in names.QUALITY for part in rests[at])]
     textual = [at for at in other if not body.numbers(at).size]
     if (source := _best(layout, "source", names.SOURCE, textual)) is not None:
@@ -141,12 +141,12 @@ def attach_sides(layout: FileLayout, *roles: str) -> None:
     Its title may name one. Else it is of all, or of the one beside it.
     """
     values, attached = layout.columns("value"), set[int]().union(*layout.beside.values())
-    stems = _stems(layout, values)
+    stems = stems_of(layout, values)
     for role in roles:
         columns = [at for at in layout.columns(role) if at not in attached]
         left, right = ([_neighbour(layout, at, step) for at in columns] for step in (-1, 1))
         for at, before, after in zip(columns, left, right, strict=True):
-            owners = _split_title(layout.titles[at], stems)[0]
+            owners = split_title(layout.titles[at], stems)[0]
             shared = role == "quality" and left[0] == left[-1] and not owners
             if len(values) < 2 or role == "series" or shared:
                 owners = values
@@ -165,13 +165,13 @@ def _neighbour(layout: FileLayout, at: int, step: int) -> list[int]:
     return [at] if layout.roles.get(at) == "value" else []
 
 
-def _stems(layout: FileLayout, columns: list[int]) -> dict[str, int]:
+def stems_of(layout: FileLayout, columns: list[int]) -> dict[str, int]:
     """Returns them by the names that other titles may call them: "TI1 mean" also by "ti1"."""
     keys = {tag_key(_bare(layout.titles[at])): at for at in columns}
     return {re.sub(r"[ ._](avg|average|mean)$", "", key): at for key, at in keys.items()} | keys
 
 
-def _split_title(title: str, stems: dict[str, int]) -> tuple[list[int], str]:
+def split_title(title: str, stems: dict[str, int]) -> tuple[list[int], str]:
     """Returns the column whose name begins or ends a title such as "TI1 status", and the rest."""
     cuts = [cut.span() for cut in re.finditer(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])", title[:100])]
     halves = [(title[:start], title[stop:]) for start, stop in reversed(cuts)]

@@ -4,10 +4,12 @@ One that plainly has a role gets it. One that bears on the values in another way
 """
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
 from nowlab.files import vocabulary as names
+from nowlab.files.layout.roles import split_title, stems_of
 from nowlab.files.layout.time_columns import has_time_of_day
 from nowlab.files.reshape.duplicates import clashes
 from nowlab.files.reshape.parsing import ParsedFile
@@ -15,13 +17,14 @@ from nowlab.files.reshape.series import TimeSeries
 from nowlab.files.table import SECOND, FileError
 from nowlab.files.times.sources import TimeSource
 from nowlab.files.values.categorical import Categorical, Codes
-from nowlab.files.values.numbers import NUMBER
+from nowlab.files.values.numbers import BLANK, NUMBER, WORD, NumberCells
 from nowlab_models.core.arrays import Bools, Floats, Ints
 
 _NEARLY_ALL = 0.9
 _JUMP = 5  # readings that differ so many times more between values than within one are two things
 _MOST_CODES = 24  # a column with more numbers is a measurement
 _MOST_COLUMNS, _MOST_ROWS = 50, 4000  # that are compared with each tag
+_FEWEST_ROWS = 10  # with fewer, a measurement may look like an id or a flag by chance
 _LONGEST_TURN = 7200 * SECOND  # of an analyser at one point; a grade runs for longer
 
 
@@ -232,3 +235,32 @@ def warn_of_unused(file: ParsedFile, all_series: list[TimeSeries]) -> None:
             f"Not used: {', '.join(map(repr, varying[:20]))}. If one bears on the values, set "
             f"its role with roles. {varying[0]}=unused there says that it does not."
         )
+
+
+def warn_of_doubtful_tags(file: ParsedFile, columns: Iterable[NumberCells]) -> None:
+    """Warns of a wide file's value columns that may be batch numbers, ids or quality flags."""
+    layout, values, doubtful = file.layout, file.layout.columns("value"), []
+    undecided, stems = set(_open_columns(file, "value")), stems_of(layout, values)
+    # If the rows name their tags, as in a long file, only one of the columns may be their value.
+    by_tag = any(names.TAG.rank(layout.titles[at]) == 0 for at in layout.columns("series"))
+    for cells in (one for one in columns if one.column in undecided and len(values) > 1):
+        title, fractions = layout.titles[cells.column], layout.body.numbers(cells.column) % 1
+        whole = not (fractions.any() or cells.is_category or title in names.GRADE)
+        numbers = cells.values[~np.isin(cells.kinds, (BLANK, WORD))] if whole else np.empty(0)
+        of_another = len(values) == 2 or split_title(title, stems)[0]
+        is_flag = of_another and len(numbers) >= _FEWEST_ROWS and len(np.unique(numbers)) == 2
+        if by_tag or is_flag or (whole and title in names.IDENTIFIER) or _are_serials(numbers):
+            doubtful.append(layout.names[cells.column])
+    if doubtful:
+        file.warn(
+            f"Read as tags, but perhaps no measurements: {', '.join(map(repr, doubtful[:20]))}. "
+            f"Set roles to {doubtful[0]}=batch, id, quality or unused, or to {doubtful[0]}=value."
+        )
+
+
+def _are_serials(numbers: Floats) -> bool:
+    """Tells whether numbers count up or change seldom, and never return, as ids and batches do."""
+    runs = numbers[np.diff(numbers, prepend=np.nan) != 0]
+    if len(numbers) < _FEWEST_ROWS or not 2 < len(runs) == len(np.unique(runs)):
+        return False
+    return bool(2 * len(runs) <= len(numbers) or abs(np.sign(np.diff(runs)).mean()) > 0.6)

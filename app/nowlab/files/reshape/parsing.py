@@ -17,7 +17,7 @@ from nowlab.files.values.missing_codes import mark_missing
 from nowlab.files.values.numbers import NumberCells, NumberParser
 from nowlab_models.core.arrays import Bools
 
-_RAGGED = "more cells than the header has"
+_REPEATED, _RAGGED = "a repeated header", "more cells than the header has"
 _OF_WORDS = ("tag", "unit", "quality", "qualifier", "series", "batch", "id", "source")
 
 
@@ -51,6 +51,9 @@ class ParsedFile:
                     column.add(chunk[str(at)])
         if not lines:
             raise FileError("The file has no rows of data.")
+        if self.skipped[_REPEATED] and not layout.columns("tag"):
+            advice = "If they are of other tags, save each table as a file of its own."
+            self.warn(f"The header comes again, and the rows below it are read on. {advice}")
         self.lines = np.concatenate(lines)
         self.stamps = {source: one.stamps.finish(self.lines) for source, one in times.items()}
         self.words = {at: column.finish() for at, column in words.items()}
@@ -131,7 +134,7 @@ def _proven_marks(columns: list[NumberParser], point_is_decimal: bool) -> set[st
 
 def _data_chunks(layout: FileLayout, skipped: Counter[str]) -> Iterator[pl.DataFrame]:
     """Drops titles, blank rows, repeated headers, totals and rows with too many cells."""
-    checks = {"a repeated header": _repeats_header, _RAGGED: _has_extra_cells, "a total": _is_total}
+    checks = {_REPEATED: _repeats_header, _RAGGED: _has_extra_cells, "a total": _is_total}
     for whole in layout.grid.chunks():
         chunk = whole.filter(pl.col(LINE) >= layout.body.lines[0])
         if (first := stripped(chunk["0"])).has_nulls():

@@ -14,7 +14,7 @@ from nowlab.files.layout.roles import attach_sides
 from nowlab.files.reshape.align import align, is_staggered
 from nowlab.files.reshape.categories import CategoryReader
 from nowlab.files.reshape.duplicates import settle
-from nowlab.files.reshape.evidence import take_plain_roles, warn_of_unused
+from nowlab.files.reshape.evidence import take_plain_roles, warn_of_doubtful_tags, warn_of_unused
 from nowlab.files.reshape.parsing import ParsedFile
 from nowlab.files.reshape.quality import apply_flags
 from nowlab.files.reshape.row_labels import labels_by_table
@@ -38,6 +38,7 @@ def read_tags(file: ParsedFile, clock: RowTimes) -> Table:
         with _left_out_unless_wanted(file, [cells.column for cells in own.values()]):
             found += split_rows(clock, source, own, labels) if own else []
     warn_of_unused(file, found)
+    warn_of_doubtful_tags(file, columns.values())
     stops = np.sort([time for one in found if one.tag in _LOGGING_STOPPED for time in one.times])
     found = _of_long_file(file, categories, found) if layout.columns("tag") else found
     coded = [one.only(n) for one in found for n, cells in one.columns.items() if cells.is_category]

@@ -11,14 +11,9 @@ from nowlab_models.core.arrays import Bools, Ints
 
 # One zone for each local hour that the common rules of daylight saving repeat.
 _SEASONAL_ZONES = (
-    "Europe/Berlin",
-    "Europe/London",
-    "Europe/Helsinki",
-    "America/New_York",
-    "America/Santiago",
-    "Australia/Sydney",
-    "Africa/Cairo",
-)
+    "Europe/Berlin", "Europe/London", "Europe/Helsinki", "America/New_York", "America/Santiago",
+    "Australia/Sydney", "Africa/Cairo",
+)  # fmt: skip
 _HOUR = DAY // 24
 
 

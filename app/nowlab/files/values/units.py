@@ -12,16 +12,8 @@ from nowlab.files.table import FileError
 from nowlab.files.values.numbers import WORD, NumberCells
 from nowlab_models.core.arrays import Floats, Ints
 
-_PREFIXES = dict.fromkeys("uµμ", -6) | {
-    "n": -9,
-    "m": -3,
-    "c": -2,
-    "": 0,
-    "k": 3,
-    "K": 3,
-    "M": 6,
-    "G": 9,
-}
+_PREFIXES = {"n": -9, "m": -3, "c": -2, "": 0, "k": 3, "K": 3, "M": 6, "G": 9}
+_PREFIXES |= dict.fromkeys("uµμ", -6)
 _PREFIXED = re.compile(
     rf"([{''.join(_PREFIXES)}]?)((?:Wh?|VA?|A|Pa|bar|g|[Llm]|Hz|J|S|mol)(?:/.+)?)"
 )
