@@ -1,4 +1,4 @@
-"""The entry point for reading plant files.
+"""Reads a plant file into a table.
 
 A file is opened as a grid of cells (`formats`), and its header and column roles are detected
 (`layout`). Its cells are then parsed (`times`, `values`) and arranged as a table (`reshape`).
@@ -69,7 +69,7 @@ def read_table(
 
 
 def fitted_options(path: FileOrFrame, options: ReadOptions) -> ReadOptions:
-    """Returns options that several files share, without those about columns that this one lacks."""
+    """Returns the options without those that name columns which this file lacks."""
     given = {name: terms(text) for name in COLUMN_OPTIONS if (text := getattr(options, name))}
     if not given:
         return options
@@ -116,7 +116,7 @@ def _layout(path: FileOrFrame, options: ReadOptions, expected: Set[str]) -> File
 
 
 def _read(file: ParsedFile, refusal: FileError | None) -> Table:
-    """`refusal` says why the rows cannot be samples, if they have no times."""
+    """Builds the table. `refusal` is the error for using undated rows as samples."""
     layout, options, clock = file.layout, file.options, RowTimes(file)
     if options.good_quality:
         require_good_codes(file, options.good_quality)

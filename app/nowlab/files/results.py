@@ -1,4 +1,4 @@
-"""Lab results from a column of a table."""
+"""Extracts lab results from a column of a table."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -66,7 +66,7 @@ def lab_results(
 def _analysers(cells: Texts, guessed: str | None, name: str) -> list[str]:
     """Returns each result's analyser, or "" for the lab.
 
-    A `guessed` column counts only if it names the lab and analysers and no other.
+    If the source column was `guessed`, a mix of analysers and unknown names is refused.
     """
     named = sorted(set(cells) - {""})
     others = {one for one in named if not names_the_lab(one)}
@@ -82,7 +82,6 @@ def _analysers(cells: Texts, guessed: str | None, name: str) -> list[str]:
 
 
 def _shifted(result: FileResult, shift: int) -> FileResult:
-    """Returns it with all its times moved, since one clock gave them. Unknown ones stay so."""
     drawn, end, arrived = (
         time if time is None or time <= UNCLEAR_TIME else time + shift
         for time in (result.drawn, result.end, result.arrived)

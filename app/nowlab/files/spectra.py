@@ -52,9 +52,9 @@ def with_spectra(table: Table, had_lists: bool) -> Table:
 
 
 def named_as(table: Table, wanted: Mapping[str, Sequence[str]]) -> Table:
-    """Gives its spectra the channel names of the `wanted` ones, where either side only counts them.
+    """Renames a spectrum's channels to those of the `wanted` one, if either has only positions.
 
-    Raises FileError for one whose length is another.
+    Raises FileError if the two differ in length.
     """
     names: dict[str, str] = {}
     columns, spectra = set(map(tag_key, table.columns)), dict(table.spectra)
@@ -85,7 +85,7 @@ def named_as(table: Table, wanted: Mapping[str, Sequence[str]]) -> Table:
 
 
 def _runs(table: Table) -> Iterator[tuple[str, list[int]]]:
-    """Yields the stem and the places of adjacent columns whose numbers only rise, or only fall."""
+    """Yields the common prefix and positions of adjacent columns with rising or falling numbers."""
     matches = [_NUMBERED.fullmatch(name) for name in table.numeric_columns]
     for around, group in groupby(enumerate(matches), lambda one: one[1] and one[1].group(1, 3)):
         pairs = [(at, float(match[2].replace(",", "."))) for at, match in group if match]
@@ -99,7 +99,7 @@ def _runs(table: Table) -> Iterator[tuple[str, list[int]]]:
 
 
 def _is_smooth(values: Floats, places: list[int]) -> bool:
-    """Tells whether neighbours move together, and are more alike than columns that lie apart."""
+    """Tells whether neighbouring columns move together and are alike, as a spectrum's are."""
     rows = np.flatnonzero(np.isfinite(values[:, places[len(places) // 2]]))
     scans = values[rows[:: len(rows) // EXAMINED_ROWS + 1]][:, places].clip(-1e30, 1e30)
     scans = scans[:, np.isfinite(scans).any(axis=0)]
@@ -115,7 +115,7 @@ def _is_smooth(values: Floats, places: list[int]) -> bool:
 
 
 def _free_name(stem: str, taken: Set[str]) -> str:
-    """Returns the columns' common word, if they have one that no column is called by."""
+    """Returns an unused name for a spectrum: its columns' common prefix, or else "spectrum"."""
     word = stem.strip(" _-.:/[(")
     numbered = (f"spectrum {number}" for number in count(2))
     first = [word] * (len(word) > 2) + ["spectrum"]

@@ -1,4 +1,4 @@
-"""The reader's options, output and error. Times are UTC microseconds since 1970."""
+"""Defines the reader's options, output and error. Times are UTC microseconds since 1970."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
@@ -167,5 +167,5 @@ class FileResult:
 
     @property
     def last(self) -> int:
-        """Returns when its sample was complete."""
+        """Returns the end of a composite sample, or else the time at which the sample was drawn."""
         return self.drawn if self.end is None else self.end

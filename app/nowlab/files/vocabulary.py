@@ -1,4 +1,4 @@
-"""What plant and lab systems call their columns, and how they write units."""
+"""Lists the titles that plant and lab systems give their columns, and how they write units."""
 
 import re
 import unicodedata
@@ -28,7 +28,7 @@ class NamePatterns:
 
 
 def mentions(title: str, kind: NamePatterns) -> bool:
-    """Tells whether a title, or a word of it, is of this kind."""
+    """Tells whether a title, or one of its words, matches these patterns."""
     return any(word in kind for word in (title, *re.split(r"[\W_]+", title[:100])))
 
 
@@ -70,7 +70,7 @@ _OF_SAMPLE = (
 
 
 def _edge(words: str) -> NamePatterns:
-    """Titles such as "End", "Sample end time" and "Date to", but not "Analysis end"."""
+    """Returns patterns for titles such as "End" and "Sample end time", but not "Analysis end"."""
     return NamePatterns(f"{_OF_SAMPLE}{_WHEN}({words.replace(' ', '|')}){_WHEN}(of)?{_OF_SAMPLE}")
 
 
@@ -189,7 +189,7 @@ UNIT_PATTERN = (
 
 
 def are_units(cells: Iterable[str]) -> bool:
-    """A line called A or M2 is spelled as a unit too, so such cells alone show nothing."""
+    """Tells whether most cells are units. Short ones such as A or M2 alone may be plant lines."""
     words = set(cells) - {""}
     units = [word for word in words if re.fullmatch(UNIT_PATTERN, word)]
     telling = any(not re.fullmatch(r"[A-Za-z]\d?|[A-Z]/[A-Z]|n/a", unit) for unit in units)
@@ -202,7 +202,7 @@ def names_the_lab(cell: str) -> bool:
 
 
 def names_an_analyser(cell: str) -> bool:
-    """Tells it by a word, or by an instrument's tag such as AI101 or 12-QT-3."""
+    """Tells whether a cell has a word for an analyser, or a tag such as AI101 or 12-QT-3."""
     analyser = r"anal[yi][sz]|анализатор|分析仪|(on|in).?line|(?<![a-z])[aq][iter]{1,3}[-_ ]?[0-9]"
     return bool(re.search(analyser, tag_key(cell)))
 

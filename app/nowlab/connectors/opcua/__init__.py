@@ -1,1 +1,1 @@
-"""The OPC UA connector."""
+"""Reads inputs from an OPC UA server, and writes estimates back to it."""

@@ -185,7 +185,7 @@ class OpcUaConnector(SamplingConnector):
             self._note_problem(output.sensor, str(error))
 
     async def _mark_outputs_bad(self, outputs: dict[str, OutputWriter]) -> None:
-        """Mark the outputs bad on leaving, if the server is reachable: they will go stale."""
+        """Marks the outputs bad when the session ends, if the server can still be reached."""
         if self.election.lease_valid:
             bad = self.bad_outputs(Code.STOPPED, "The connector has stopped.")
             with suppress(Exception):

@@ -24,7 +24,7 @@ PASSING_SECONDS = 30  # an instrument's fault is reported once it has lasted thi
 
 
 class InputSubscription:
-    """The latest value of each subscribed node.
+    """Holds the latest value of each subscribed node.
 
     The server reports every change, so a value stays current while the subscription is alive. Its
     keep-alives show that, at a pace that the server decides (OPC UA Part 4, CreateSubscription).
@@ -79,7 +79,7 @@ class InputSubscription:
         self._ended = status.Status.name
 
     def reading(self, node: str) -> Reading:
-        """Returns the node's reading. A category has none while its number waits for a name."""
+        """Returns the node's reading. A category has none until its number's name has been read."""
         return Reading() if self._unnamed(node) else self._reading(node)
 
     def _unnamed(self, node: str) -> bool:
@@ -93,7 +93,7 @@ class InputSubscription:
         return Reading() if found is None else reading_of(found, self._states.get(node))
 
     def faults(self) -> dict[str, str]:
-        """Returns why nodes have no reading, but for faults that may yet pass."""
+        """Returns why nodes have no reading, without the instrument faults that are still new."""
         present, since, faults = time.monotonic(), {}, {}
         for node in self._ids:
             if (one := self.reading(node)).fault:
@@ -110,7 +110,7 @@ class InputSubscription:
             raise ConnectionError(f"the subscription ended ({self._ended or 'it fell silent'})")
 
     async def refresh(self) -> None:
-        """Make the readings current, or raise. Between rare keep-alives, that takes a read."""
+        """Reads the nodes that are not monitored, or all if the subscription has been silent."""
         await self.check()
         silent = self._silence() > SILENT_KEEP_ALIVES * KEEP_ALIVE_SECONDS
         node_ids = [*self._refused, *(self._handles if silent else ())]
@@ -120,7 +120,7 @@ class InputSubscription:
         await self._name_states()
 
     async def _name_states(self) -> None:
-        """Reads a node's names again whenever its value changes, since a list of recipes does."""
+        """Reads a category's state names again when its value changes, as they may change too."""
         for node in list(self._states):
             if self._unnamed(node):
                 number = self._reading(node).value
@@ -134,9 +134,9 @@ class InputSubscription:
         return time.monotonic() - max(self._subscription.last_publish_at or 0.0, self._opened)
 
     async def follow(self, nodes: Mapping[str, Set[str]], categories: Set[str]) -> dict[str, str]:
-        """Follows these nodes, each for its sensors, and no others.
+        """Subscribes to exactly these nodes, and returns the error of each invalid node id.
 
-        Returns why some cannot be on this server.
+        `nodes` maps each node to the sensors that read it.
         """
         refusals, ids = {}, {}
         for node in nodes:
@@ -195,7 +195,7 @@ class InputSubscription:
 def _set_pace(
     request: ua.CreateSubscriptionParameters | ua.ModifySubscriptionParameters, milliseconds: float
 ) -> None:
-    """Ask for this publishing interval, and a keep-alive within KEEP_ALIVE_SECONDS if it allows."""
+    """Asks for this publishing interval, and for keep-alives about KEEP_ALIVE_SECONDS apart."""
     count = max(int(1000 * KEEP_ALIVE_SECONDS / milliseconds), 1)
     request.RequestedPublishingInterval = ua.Double(milliseconds)
     request.RequestedMaxKeepAliveCount = ua.UInt32(count)

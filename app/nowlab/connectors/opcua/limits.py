@@ -1,4 +1,4 @@
-"""Sends many operations of one service in requests that the server allows."""
+"""Splits many operations of one OPC UA service into requests that the server allows."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
@@ -13,7 +13,7 @@ Outcome = TypeVar("Outcome")
 
 
 class OperationLimit:
-    """The operations that one request may hold, as stated (OPC UA Part 5) or learned by refusal.
+    """Keeps requests within the size that the server states (OPC UA Part 5) or shows by refusing.
 
     `check` raises if the session has ended. While it lives, a failure belongs to some nodes only.
     """
@@ -28,7 +28,7 @@ class OperationLimit:
         request: Callable[[Sequence[ua.NodeId]], Awaitable[Sequence[Outcome]]],
         nodes: Sequence[ua.NodeId],
     ) -> list[Outcome | ua.StatusCode]:
-        """Returns each node's outcome, or why it has none. A refused request is sent in halves."""
+        """Returns each node's outcome or error status. A refused request is resent in halves."""
         outcomes: list[Outcome | ua.StatusCode] = []
         while some := nodes[len(outcomes) : len(outcomes) + self._size]:
             try:

@@ -65,7 +65,7 @@ class OutputWriter:
         self._heartbeat = 0
 
     async def write(self, output: Prediction) -> None:
-        """Write the estimate, in an order that never shows a number under too good a status."""
+        """Writes the estimate, in an order that never shows a number under too good a status."""
         if output.status == "bad":
             await self._write_bad()
             return
@@ -102,7 +102,7 @@ class OutputWriter:
                 await self._mark_bad(role)
 
     async def _mark_bad(self, role: str) -> None:
-        """Set a Bad code, with the present value in case the server drops the code."""
+        """Writes a Bad status code, with the present value in case the server drops the code."""
         if role not in self._nodes:
             return
         with suppress(WriteError):  # many servers take no status codes
@@ -127,7 +127,7 @@ class OutputWriter:
     async def _write_as_node_type(
         self, role: str, number: float, flag: bool | None, text: str, status: Status = "good"
     ) -> None:
-        """Writes whichever form suits the node's type."""
+        """Writes the number, the flag or the text, whichever suits the node's data type."""
         if role not in self._nodes:
             return
         kinds = (await self._target(role)).kinds
@@ -163,7 +163,7 @@ class OutputWriter:
         return self._targets[role]
 
     async def _kinds(self, role: str, node_id: ua.NodeId) -> list[VariantType]:
-        """Returns the types to try. The present value's leads, unless it would round needlessly."""
+        """Returns the types to try for a node, with its value's first unless that would round."""
         node = self._session.client.get_node
         base = await get_base_data_type(node(await node(node_id).read_data_type()))
         if (kinds := _SUBTYPES.get(base.nodeid.Identifier)) is None:
@@ -176,7 +176,7 @@ class OutputWriter:
 
     @contextmanager
     def _asking_for(self, role: str) -> Iterator[None]:
-        """Makes a request that fails a fault of this sensor, and not of the session."""
+        """Turns a failed request into a WriteError, so that it does not end the session."""
         try:
             yield
         except (UaError, TimeoutError) as error:

@@ -1,4 +1,4 @@
-"""Reads nodes for each sample, so that one which gets no answer holds up no other sensor."""
+"""Polls nodes, so that one which gets no answer holds up no other sensor."""
 
 import asyncio
 from collections import defaultdict
@@ -17,7 +17,7 @@ Values = dict[ua.NodeId, ua.DataValue]
 
 
 class NodePolling:
-    """Reads all nodes together, but those that got no answer in the background, by sensor."""
+    """Reads all nodes together, and retries unanswered ones in the background, sensor by sensor."""
 
     def __init__(self, session: OpcUaSession) -> None:
         self._session = session
@@ -49,7 +49,7 @@ class NodePolling:
         return dict(zip(nodes, await self._session.read(nodes), strict=True))
 
     def _take_retries(self) -> Values:
-        """Returns what the finished retries have read. Those nodes are read with the rest again."""
+        """Returns the values that finished retries have read, and stops retrying those nodes."""
         answered: Values = {}
         for sensors in [one for one, task in self._retries.items() if task.done()]:
             found = self._retries.pop(sensors).result()

@@ -31,7 +31,7 @@ _MODES = {"encrypt": ua.MessageSecurityMode.SignAndEncrypt, "sign": ua.MessageSe
 
 @dataclass(frozen=True, repr=False)
 class ClientIdentity:
-    """A certificate and its private key, in DER."""
+    """Holds a certificate and its private key, in DER."""
 
     certificate: bytes
     key: bytes
@@ -83,7 +83,7 @@ class Credentials:
 
 
 class OpcUaSession:
-    """Sends reads and new monitored items within the server's limits. All else goes one by one."""
+    """Wraps a connected client, and keeps reads and subscriptions within the server's limits."""
 
     def __init__(
         self, client: Client, namespaces: list[str], most_reads: object, most_items: object

@@ -1,4 +1,4 @@
-"""The names that a server gives to the numbers of an enumerated node (OPC UA Parts 3 and 8)."""
+"""Reads the names that a server gives to the numbers of an enumerated node (OPC UA Parts 3, 8)."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""What an OPC UA data value is as a reading, and why it is none."""
+"""Converts an OPC UA data value to a reading, or says why it gives none."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""CSV and other delimited text, read in pieces of bounded size.
+"""Reads CSV and other delimited text in pieces of bounded size.
 
 Polars parses each piece, and the `csv` module takes over where it cannot. Neither does alone: with
 only `csv`, an 84 MB file takes 3.8 s to read instead of 1.0 s, while Polars rejects a stray quote
@@ -76,7 +76,7 @@ def _open(path: Path, encoding: str) -> TextIO:
 
 
 def _pieces(file: TextIO, size: int) -> Iterator[str]:
-    """Runs of whole lines that do not end inside a quoted cell."""
+    """Yields runs of whole lines, none of which ends inside a quoted cell."""
     while piece := file.read(size):
         piece += _rest_of_line(file)
         inside_quotes = '"' in piece and piece.count('"') % 2
@@ -94,10 +94,7 @@ def _rest_of_line(file: TextIO) -> str:
 
 
 def _separator_of(sample: str) -> str:
-    """Detects the separator: the one that occurs equally often on the most lines.
-
-    In a near tie, the order of `_SEPARATORS` decides.
-    """
+    """Returns the separator that occurs equally often on the most lines, or the first in a tie."""
     lines = sample.split("\n", FIRST_ROWS)[:FIRST_ROWS]
     even = {}
     for separator in _SEPARATORS:

@@ -1,4 +1,4 @@
-"""The common output of all formats: rows and columns of cells, not yet interpreted."""
+"""Defines the grid of uninterpreted cells that every file format is opened as."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ def text_schema(width: int) -> pl.Schema:
 
 
 def stripped(cells: pl.Series) -> pl.Series:
-    """Cells as text without outer spaces; null where nothing is left."""
+    """Returns the cells as text without outer spaces, and null for empty ones."""
     text = cells.cast(pl.String).str.strip_chars()
     return text.set(text == "", None)
 

@@ -1,4 +1,4 @@
-"""How large a file may be. Each limit is checked before the memory it guards is taken."""
+"""Limits a file's size. Each limit is checked before the memory that it guards is taken."""
 
 from nowlab.files.table import FileError
 

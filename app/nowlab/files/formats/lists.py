@@ -1,4 +1,4 @@
-"""Spreads a column of lists of numbers, such as scans, over one column for each place."""
+"""Splits a column of lists of numbers, such as spectra, into one column for each position."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,7 +16,6 @@ _LIST = r"^\s*[\[{]\s*(?i:[-+.0-9]|nan|null|none)[^\[{]*[\]}]\s*$"
 
 
 def spread_typed_lists(scan: pl.LazyFrame) -> pl.LazyFrame:
-    """Spreads the lists and arrays of a frame or a Parquet file."""
     schema, columns = scan.collect_schema(), list[pl.Expr]()
     for at, (name, kind) in enumerate(schema.items()):
         column = pl.nth(at)
@@ -33,7 +32,7 @@ def spread_typed_lists(scan: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def spread_text_lists(grid: Grid) -> Grid:
-    """Spreads cells such as `[0.1, 0.2]`, which is how a frame's lists are saved as text."""
+    """Splits text cells such as `[0.1, 0.2]` into one column for each position."""
     first, lengths = grid.first_rows, {}
     shares = first.drop(LINE).select(pl.all().str.contains(_LIST).mean())
     for name in (share.name for share in shares if (share[0] or 0) >= 0.5):
@@ -83,7 +82,7 @@ def _usual_length(lengths: pl.Series) -> int:
 
 
 def _places(lists: pl.Expr, length: int) -> list[pl.Expr]:
-    """Returns each place's numbers. A list of another length may be shifted, so it gives none."""
+    """Returns a column for each position. A list of another length gives no numbers."""
     fits = lists.list.len() == length
     first, *rest = (
         pl.when(fits).then(lists.list.get(at, null_on_oob=True)) for at in range(length)

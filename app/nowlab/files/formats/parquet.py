@@ -15,7 +15,7 @@ _TRIAL_SECONDS = 120
 
 
 def open_parquet(path: Path) -> Grid:
-    """One wrong byte can make Polars abort the process, so a child reads the file first."""
+    """Opens the file after a child process has read it, since one wrong byte can abort Polars."""
     trial = [sys.executable, "-P", "-m", __name__, str(path)]
     try:
         subprocess.run(trial, check=True, capture_output=True, timeout=_TRIAL_SECONDS)

@@ -1,4 +1,4 @@
-"""Tables whose columns have types, as Parquet files and frames do, read a slice at a time."""
+"""Reads tables whose columns have types, such as Parquet files and frames, a slice at a time."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from nowlab.files.table import FileError
 
 
 def typed_grid(scan: pl.LazyFrame, description: str) -> Grid:
-    """The names are line 0, and the rows are numbered from 1."""
+    """Returns a frame as a grid, with the column names as line 0 and the rows numbered from 1."""
     given, scan = scan, spread_typed_lists(scan)
     schema = scan.collect_schema()
     limits.check(len(schema), limits.COLUMNS, "columns")

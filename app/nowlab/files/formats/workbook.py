@@ -1,4 +1,4 @@
-"""Excel workbooks: one grid for each sheet."""
+"""Opens an Excel workbook as one grid for each sheet."""
 
 import io
 import re
@@ -57,7 +57,7 @@ def _sheets(content: bytes, wanted: str | None) -> dict[str, Grid]:
 
 
 def _serial_shift(content: bytes) -> int:
-    """fastexcel applies the 1904 date system to dates, but not to serials formatted as numbers."""
+    """Returns the days to add to dates stored as plain numbers in a workbook of the 1904 system."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         part = next(name for name in archive.namelist() if name.lower() == "xl/workbook.xml")
         from_1904 = re.search(rb"""\sdate1904\s*=\s*["'](?:1|true)""", archive.read(part))

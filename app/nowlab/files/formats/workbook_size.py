@@ -59,12 +59,12 @@ def _parse(
 
 
 def _refuse_doctype(*_: object) -> NoReturn:
-    """It could give elements attributes that the loader does not see."""
+    """Refuses a DOCTYPE, since it could add attributes that the loader does not see."""
     raise expat.ExpatError
 
 
 def _file_name(path: str) -> str:
-    """Parts are matched by this alone, which holds however the loader resolves their paths."""
+    """Returns a path's last part, which is the same however the loader resolves the path."""
     return path.replace("\\", "/").rpartition("/")[2].lower()
 
 
@@ -73,7 +73,7 @@ def _local(name: str) -> str:
 
 
 def _check_name(text: str) -> None:
-    """The loader copies or parses such a text once for each sheet or style that refers to it."""
+    """Refuses a long path or format, which the loader would copy for each sheet or style."""
     limits.check(len(text), limits.WORKBOOK_NAME_CHARACTERS, "characters in a path or a format")
 
 
@@ -163,7 +163,7 @@ class _SizeCounter:
             self.in_string = False
 
     def _count_value(self) -> None:
-        """Values are counted beside the rectangle, since many can claim the same cell."""
+        """Counts a cell's value and checks the limits. Many values may claim the same cell."""
         self.values += 1
         if (
             self.row > self.height

@@ -1,4 +1,4 @@
-"""A file's header, the role of each column, and the options that set roles."""
+"""Holds a file's header and the role of each column, and applies the options that set roles."""
 
 import re
 from collections import Counter, defaultdict
@@ -25,7 +25,7 @@ _SHORTHANDS = {
 
 @dataclass
 class FileLayout:
-    """Holds what each column is for. Columns are given by position."""
+    """Holds each column's role. Columns are given by position."""
 
     grid: Grid
     header: Header
@@ -51,7 +51,7 @@ class FileLayout:
 
     @cached_property
     def names(self) -> list[str]:
-        """Returns what reports and options call each column. Its place tells namesakes apart."""
+        """Returns the name of each column in reports: its title if unique, else "column 3"."""
         counts = Counter(self.keys)
         return [
             title if counts[key] == 1 and title and ";" not in title else f"column {at + 1}"
@@ -80,7 +80,7 @@ class FileLayout:
         return [at for at in self.beside[value] if self.roles[at] == role]
 
     def attach(self, column: int, role: str, values: Iterable[int]) -> None:
-        """Gives a column a role that concerns these value columns."""
+        """Gives a column a role, such as quality, that applies to these value columns."""
         self.roles[column] = role
         for value in values:
             self.beside[value].append(column)
@@ -92,7 +92,7 @@ class FileLayout:
         return [int(place[1]) - 1] if place and int(place[1]) <= len(self.keys) else []
 
     def require(self, name: str, option: str) -> list[int]:
-        """Returns the columns of a name that `option` gave."""
+        """Returns the columns with this name, or refuses the option that gave the name."""
         if found := self.called(name):
             return found
         if not (known := ", ".join(filter(None, self.titles[:30]))):
@@ -100,7 +100,7 @@ class FileLayout:
         raise FileError(f"There is no column {name!r}. In {option}, name one of: {known}.", option)
 
     def take_given_roles(self) -> None:
-        """Sets the roles that `roles` names, or an option that is short for one."""
+        """Applies the `roles` option and its shorthands, such as `time_column`."""
         for option, role in _SHORTHANDS.items():
             text = getattr(self.options, option) or ""
             text = text.rpartition("=")[0] if role == "quality" else text

@@ -1,4 +1,4 @@
-"""The first rows of a grid, with each cell classified as number, date, time or text."""
+"""Classifies each cell of a grid's first rows as a number, a date, a time or text."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
 @dataclass(frozen=True)
 class FirstRows:
-    """Holds the rows that show the layout. All but `lines` are (rows, columns)."""
+    """Holds the rows from which the layout is detected. All but `lines` are (rows, columns)."""
 
     lines: Ints
     cells: Texts  # "" where blank

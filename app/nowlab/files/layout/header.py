@@ -70,7 +70,7 @@ def find_header(first_rows: FirstRows, expected: Set[str], named: bool) -> Heade
 
 
 def _data_rows(first_rows: FirstRows) -> Bools:
-    """Rows with a date in the main date column; without one, rows that are mostly numbers."""
+    """Marks the rows that have a date or, in a file with no dates, mostly numbers."""
     numbers, words = first_rows.is_number.sum(axis=1), first_rows.is_word.sum(axis=1)
     dates = first_rows.is_date.sum(axis=0)
     if dates.any() and 3 * dates.max() >= (numbers > 0).sum():
@@ -162,7 +162,7 @@ def _units(written: Row, below: list[Row], valued: Bools) -> Row:
 def _tell_apart(
     titles: Row, above: list[Row], below: list[Row], valued: Bools, expected: Set[str]
 ) -> None:
-    """In place, joins repeated names with the header row that tells most of them apart."""
+    """Makes repeated titles distinct, in place, by adding the text of another header row."""
     counts = Counter(tag_key(titles[at]) for at in np.flatnonzero(valued))
     repeated = [
         at

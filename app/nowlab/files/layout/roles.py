@@ -57,7 +57,7 @@ def _dates_run_across(first_rows: FirstRows) -> bool:
 
 
 def _as_expected(title: str, expected: Set[str]) -> str:
-    """Reduces a title such as "TI101 [°C]" or WinCC's "TI101 ValueY" to an expected tag."""
+    """Returns the expected tag in a title such as "TI1 [°C]" or "TI1 ValueY", else the title."""
     bare = _bare(title)
     return bare if tag_key(title) not in expected and tag_key(bare) in expected else title
 
@@ -74,7 +74,7 @@ def _best(layout: FileLayout, role: str, kind: NamePatterns, among: Sequence[int
 
 
 def _take_labels(layout: FileLayout, dated: bool) -> None:
-    """Finds the columns that say which row this is: batch, id, place and elapsed time."""
+    """Assigns the roles that identify a row: batch, id, series and elapsed time."""
     body, titles = layout.body, layout.titles
     other = [at for at in layout.free if layout.keys[at] not in layout.expected]
     textual = [at for at in other if not body.numbers(at).size]
@@ -103,7 +103,7 @@ def _take_labels(layout: FileLayout, dated: bool) -> None:
 
 
 def _take_values(layout: FileLayout) -> None:
-    """Finds the value columns, and the columns that say more about them."""
+    """Assigns the value role, and the roles of quality, unit and source."""
     long = _take_long_columns(layout)
     body, titles = layout.body, layout.titles
     if not long and layout.header.row is None and not layout.columns("value"):
@@ -129,17 +129,14 @@ def _take_values(layout: FileLayout) -> None:
 
 
 def _names_plant_units(layout: FileLayout, column: int) -> bool:
-    """Tells whether a long file's column called Unit has several other words for each tag."""
+    """Tells whether a column called Unit names parts of the plant, and not units of measure."""
     tags, cells = layout.body.cells[:, [*layout.columns("tag"), column]].T
     several = len(set(zip(tags, cells, strict=True))) >= 2 * len(set(tags))
     return several and not names.are_units(cells)
 
 
 def attach_sides(layout: FileLayout, *roles: str) -> None:
-    """Finds the values that each column of these roles is of, unless that is known.
-
-    Its title may name one. Else it is of all, or of the one beside it.
-    """
+    """Links each column of these roles to the value that it names or adjoins, or to all values."""
     values, attached = layout.columns("value"), set[int]().union(*layout.beside.values())
     stems = stems_of(layout, values)
     for role in roles:
@@ -166,7 +163,7 @@ def _neighbour(layout: FileLayout, at: int, step: int) -> list[int]:
 
 
 def stems_of(layout: FileLayout, columns: list[int]) -> dict[str, int]:
-    """Returns them by the names that other titles may call them: "TI1 mean" also by "ti1"."""
+    """Maps the names by which other titles may refer to these columns, such as "ti1", to them."""
     keys = {tag_key(_bare(layout.titles[at])): at for at in columns}
     return {re.sub(r"[ ._](avg|average|mean)$", "", key): at for key, at in keys.items()} | keys
 
@@ -182,7 +179,7 @@ def split_title(title: str, stems: dict[str, int]) -> tuple[list[int], str]:
 
 
 def _take_long_columns(layout: FileLayout) -> bool:
-    """Finds the tag and the value of a long file, which has one reading a row."""
+    """Assigns the tag and value roles if the file has one reading a row, and tells if it has."""
     body, titles, free = layout.body, layout.titles, layout.free
     numeric = [at for at in free if body.numbers(at).size and titles[at] not in names.QUALITY]
     value = _best(layout, "value", names.VALUE, numeric)

@@ -66,7 +66,7 @@ def _joined(tables: dict[str, FileLayout], left: list[str]) -> Grid:
 
 
 def _places(layout: FileLayout) -> dict[tuple[str, str, int], str]:
-    """Returns each column's name in the grid, by title, unit and rank among namesakes."""
+    """Maps each column's title, unit and count of earlier namesakes to its name in the grid."""
     return {
         (key, layout.header.units[at], layout.keys[:at].count(key)): str(at)
         for at, key in enumerate(layout.keys)

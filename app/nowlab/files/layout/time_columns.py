@@ -15,7 +15,7 @@ _DOTTED_TIME = r"[0-9]{1,2}([.h][0-5][0-9]){1,2}"
 
 
 def find_time_sources(layout: FileLayout) -> list[TimeSource]:
-    """Returns them from left to right. Their columns are unused until they get a role."""
+    """Returns the file's time sources from left to right, and marks their columns as unused."""
     body, titles = layout.body, layout.titles
     timed = layout.columns("elapsed", "year")  # by the caller's word
     columns = sorted(layout.columns(*WHOLE_TIMES) + ([] if timed else layout.free))
@@ -56,7 +56,7 @@ def _numeric_source(layout: FileLayout, column: int) -> list[TimeSource]:
 
 
 def _part(layout: FileLayout, role: str, among: list[int]) -> list[int]:
-    """Returns the one column, or none, that has this role or else such a title."""
+    """Returns a list of at most one column that holds this part of the time, by role or title."""
     titled = [at for at in among if layout.titles[at] in names.TIME_PARTS[role]]
     whole = [at for at in titled if not (layout.body.numbers(at) % 1).any()]
     return (layout.columns(role) or whole)[:1]

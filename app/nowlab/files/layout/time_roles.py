@@ -1,4 +1,4 @@
-"""Decides which times date the values, bound a composite, or say when a result arrived."""
+"""Decides which time columns hold the sample time, a composite's bounds or a result's arrival."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from nowlab.files.times.timestamps import scale_of
 
 
 def find_end(layout: FileLayout, sources: list[TimeSource]) -> TimeSource | None:
-    """Returns the end of composites. Its cells may be blank, or only times of day."""
+    """Returns the time source at which composite samples end, or None if there is none."""
     body, given = layout.body, layout.columns("end")
     if tag_key(layout.options.end_column or "") == NONE:
         layout.roles |= dict.fromkeys(given, "unused")
@@ -42,7 +42,7 @@ def _given(layout: FileLayout, sources: list[TimeSource], role: str) -> list[Tim
 def assign_time_sources(
     layout: FileLayout, sources: list[TimeSource], end: TimeSource | None
 ) -> None:
-    """Sets the layout's tables, window and arrival, and the roles of their columns."""
+    """Chooses the times of samples, composites and arrivals, and sets their columns' roles."""
     reported = _given(layout, sources, "arrived") or [
         one for one in sources if one.name in names.ARRIVED and one.name not in names.DRAWN
     ]
@@ -69,7 +69,7 @@ def assign_time_sources(
 
 
 def _start_for(end: TimeSource, starts: list[TimeSource], layout: FileLayout) -> TimeSource:
-    """Returns one with such a title, or else the time of the table that the end stands in."""
+    """Returns the time source that starts this end's composites, by its title or its position."""
     titled = [one for one in starts if any(layout.titles[at] in names.START for at in one.columns)]
     if titled or len(layout.tables) > 1:
         near = titled or starts
@@ -78,7 +78,7 @@ def _start_for(end: TimeSource, starts: list[TimeSource], layout: FileLayout) ->
 
 
 def _sample_time_rank(source: TimeSource) -> tuple[bool, ...]:
-    """Sorts first the time column most likely to be the sample time."""
+    """Returns a sort key that puts the likeliest sample time first."""
     return (
         source.name not in names.DRAWN,
         source.scale is not None,
@@ -91,7 +91,7 @@ def _sample_time_rank(source: TimeSource) -> tuple[bool, ...]:
 def _side_by_side(
     layout: FileLayout, sources: list[TimeSource], values: list[int]
 ) -> dict[TimeSource | None, list[int]]:
-    """Returns each time source with value columns of its own, if there are several."""
+    """Maps each time source to its value columns, if several tables stand side by side."""
     sources = [one for one in sources if _can_time_a_table(layout, one)]
     if len(sources) < 2:
         return {}

@@ -1,4 +1,4 @@
-"""Columns of words, such as a grade, as readings of category tags."""
+"""Reads columns of words, such as a product grade, as category tags."""
 
 from dataclasses import replace
 
@@ -38,8 +38,6 @@ def looks_like_category(name: str, words: Categorical, rows: Ints | Bools) -> bo
 
 
 class CategoryReader:
-    """Reads words as codes, and adds such columns to the table of a file's numbers."""
-
     def __init__(self, file: ParsedFile) -> None:
         self._file, self._texts = file, TextCodes()
 
@@ -51,7 +49,7 @@ class CategoryReader:
         return bool(given and is_words) or self._is_asked_for(layout.keys[column], is_words)
 
     def _is_asked_for(self, key: str, is_words: bool) -> bool:
-        """A column of words may be asked for by the name that it gets when the rows are split."""
+        """Tells whether the caller names this category, also with a series' name before it."""
         named = self._file.wanted.named
         return key in named or (is_words and any(name.endswith(f" {key}") for name in named))
 
@@ -94,7 +92,7 @@ class CategoryReader:
         return dict.fromkeys([*filter(named.get, named), *likely_ones], coded)
 
     def _cells(self, words: Categorical, column: int) -> NumberCells:
-        """A historian's state makes a bad reading, as it does of a number."""
+        """Encodes words as category codes. A state such as "I/O Timeout" becomes a bad reading."""
         values = np.array([self._texts.reading(label) for label in words.labels])
         blank = [tag_key(label).strip("-\u2013\u2014") in _NOTHING for label in words.labels]
         kinds = np.select([np.array(blank), np.isnan(values)], [BLANK, WORD], NUMBER)
@@ -103,7 +101,7 @@ class CategoryReader:
         return replace(cells, column=column, is_category=True)
 
     def added_to(self, table: Table | None, series: list[TimeSeries], stops: Ints) -> Table:
-        """Adds series of one column each. They make no rows, unless there is no other `table`."""
+        """Adds the categories to the table as columns, or makes a table if there is none."""
         if table is None:
             times = np.unique(np.concatenate([one.times for one in series]))
             table = Table(times, (), np.empty((len(times), 0)))
@@ -128,14 +126,14 @@ class CategoryReader:
 
 
 def _as_logged(series: TimeSeries, name: str) -> TimeSeries:
-    """Drops its blanks, if it is logged only now and then. Else they are gaps in it."""
+    """Drops a category's blank rows if it is logged only on change. Else they stay as gaps."""
     filled = series.columns[name].kinds[series.rows] != BLANK
     repeated = (filled[:-1] & filled[1:]).sum()
     return series if 2 * repeated > filled.sum() else series.only(name, (BLANK,))
 
 
 def _at_times(own: Table, times: Ints, stops: Ints) -> Floats:
-    """Each value stands until the next, however long that takes, or until logging stops."""
+    """Returns the category's latest value at each time, or NaN if logging has stopped since."""
     if np.array_equal(own.times, times):
         return own.values[:, 0]
     latest = own.times.searchsorted(times, "right")

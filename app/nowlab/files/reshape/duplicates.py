@@ -1,4 +1,4 @@
-"""Different values that one tag has at one time."""
+"""Finds and resolves different readings that one tag has at the same time."""
 
 from dataclasses import replace
 

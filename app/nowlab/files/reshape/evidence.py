@@ -1,4 +1,4 @@
-"""Looks through the whole file at the columns whose titles gave them no role.
+"""Checks, over the whole file, the columns whose titles gave them no role.
 
 One that plainly has a role gets it. One that bears on the values in another way is asked about.
 """
@@ -29,14 +29,14 @@ _LONGEST_TURN = 7200 * SECOND  # of an analyser at one point; a grade runs for l
 
 
 def _open_columns(file: ParsedFile, *roles: str) -> list[int]:
-    """Returns those with these roles of which the caller has said nothing."""
+    """Returns the columns with these roles that the caller has neither set nor asked for."""
     layout, known = file.layout, {*file.layout.expected, *file.wanted.named, *file.wanted.numeric}
     columns = (at for at in layout.columns(*roles) if at not in layout.given)
     return [at for at in columns if layout.keys[at] not in known]
 
 
 def _ask(file: ParsedFile, column: int, question: FileError, refuse: bool = True) -> None:
-    """Refuses the file, but only warns beside several tags, where it may be a plant's state."""
+    """Raises the question if the file has one value column, and else gives it as a warning."""
     if refuse and len(file.layout.columns("value")) == 1:
         raise question
     file.warn(str(question))
@@ -57,7 +57,7 @@ def question_about(file: ParsedFile, column: int, problem: str, rows: Ints | Boo
 
 
 def take_plain_roles(file: ParsedFile) -> None:
-    """Finds the qualifiers and units among the unused columns, and checks places and sources."""
+    """Finds qualifiers and units among the unused columns, and confirms series and sources."""
     layout, single = file.layout, len(file.layout.columns("value")) == 1
     for at in filter(file.words.__contains__, _open_columns(file, "unused", "series", "source")):
         name, cells = layout.names[at], file.words[at].values(file.chosen)
@@ -79,7 +79,7 @@ def take_plain_roles(file: ParsedFile) -> None:
 
 
 def finds_series(file: ParsedFile, all_series: list[TimeSeries]) -> bool:
-    """Tells whether a column was found to tell apart things that share a tag's name."""
+    """Looks for a column that tells apart things of one tag name, and says whether it found one."""
     layout, candidates = file.layout, _candidates(file, all_series)
     tags = [(one, name) for one in all_series for name in one.columns if candidates]
     numeric = [(one, name) for one, name in tags if not one.columns[name].is_category]
@@ -101,7 +101,7 @@ def _matters(file: ParsedFile, name: str) -> bool:
 
 
 def _candidates(file: ParsedFile, all_series: list[TimeSeries]) -> list[int]:
-    """Returns the columns of words or of a few numbers, which it adds to the file's words."""
+    """Returns the columns that may be series: those that hold words or a few different numbers."""
     tags = {c.column: c for one in all_series for c in one.columns.values() if not c.is_category}
     found = {}
     for at in _open_columns(file, "unused", "id", "value"):
@@ -118,7 +118,7 @@ def _candidates(file: ParsedFile, all_series: list[TimeSeries]) -> list[int]:
 
 
 def _are_codes(numbers: Floats) -> bool:
-    """Tells whether there are a few whole numbers, or a few of which one is the rule."""
+    """Tells whether the numbers take few values, and are whole or mostly the same."""
     distinct, counts = np.unique(numbers, return_counts=True)
     plain = not (distinct % 1).any() or counts.max() > 0.8 * len(numbers)
     return bool(plain and len(distinct) <= _MOST_CODES)
@@ -127,7 +127,11 @@ def _are_codes(numbers: Floats) -> bool:
 def _clash_verdict(
     file: ParsedFile, column: int, pairs: list[tuple[TimeSeries, Ints]]
 ) -> tuple[bool, bool, bool, int]:
-    """Returns whether it tells clashing readings apart as a rule, or at least some; then ranks."""
+    """Rates how well a column explains readings that share a time, as a key to sort by.
+
+    The key says whether it explains nearly all of them, whether it is worth a question, whether it
+    holds text, and how many pairs it tells apart.
+    """
     words, is_id = file.words[column], file.layout.roles[column] == "id"
     is_text, told, rare, explained, doubtful = words.has_text, 0, 0, 0, False
     for one, clashing in (pair for pair in pairs if pair[1].size):
@@ -142,7 +146,7 @@ def _clash_verdict(
 
 
 def _recur(codes: Codes, times: Ints, is_text: bool, is_id: bool) -> bool:
-    """Tells whether the values come back at other times, as names do and ids do not."""
+    """Tells whether a column's values come back at other times, as names do and ids do not."""
     moments, at_once = np.unique(times, return_inverse=True, return_counts=True)[1:]
     distinct = len(np.unique(codes))
     occasions = len(np.unique(moments * (int(codes.max()) + 1) + codes))
@@ -152,7 +156,10 @@ def _recur(codes: Codes, times: Ints, is_text: bool, is_id: bool) -> bool:
 
 
 def _splits_levels(file: ParsedFile, column: int, tags: list[tuple[TimeSeries, str]]) -> bool:
-    """Compares each tag with a column, around its first change. Asks about what it cannot split."""
+    """Makes a column a series if tags have a level for each of its values, and tells if it did.
+
+    If a tag only jumps or alternates with the column, it asks the user.
+    """
     layout, words, single = file.layout, file.words[column], len(file.layout.columns("value")) == 1
     title, is_tag = layout.titles[column], layout.roles[column] == "value"
     grade = title in names.GRADE and not single
@@ -184,7 +191,7 @@ def _splits_levels(file: ParsedFile, column: int, tags: list[tuple[TimeSeries, s
 
 
 def _takes_turns(codes: Codes, times: Ints, in_any_order: bool) -> bool:
-    """Tells whether the values follow each other row by row, or in short and equal turns."""
+    """Tells whether a column cycles through its values, row by row or in short and equal runs."""
     changes, counts = np.flatnonzero(np.diff(codes)), np.unique(codes, return_counts=True)[1]
     if len(changes) < 2 * len(counts) - 1 or not 0 < counts.max(initial=0) <= 0.8 * len(codes):
         return False
@@ -203,7 +210,7 @@ def _has_levels(values: Floats, codes: Codes) -> bool:
 
 
 def _marks_odd_rows(values: Floats, codes: Codes, is_tag: bool) -> bool:
-    """Tells whether, at some value of the column, the readings jump far from the usual ones."""
+    """Tells whether the readings jump far from their usual range at some value of the column."""
     counts = np.bincount(codes, minlength=1)
     usual = values[codes == counts.argmax()]
     if not max(3, len(values) / 10) <= len(usual) < len(values):
@@ -220,7 +227,7 @@ def _marks_odd_rows(values: Floats, codes: Codes, is_tag: bool) -> bool:
 
 
 def warn_of_unused(file: ParsedFile, all_series: list[TimeSeries]) -> None:
-    """Names the unused columns that vary, unless their titles say what they are."""
+    """Warns of the unused columns that vary, unless their titles say what they are."""
     layout, varying = file.layout, []
     timed = any(has_time_of_day(one, layout) for one in layout.tables if one)
     for at in _open_columns(file, "unused"):

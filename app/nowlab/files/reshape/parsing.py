@@ -1,4 +1,4 @@
-"""The pass over a file's rows, which parses each column into compact arrays."""
+"""Goes through a file's rows, and parses each column into compact arrays."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -95,7 +95,6 @@ class ParsedFile:
         return [found.get(at) or self.words[at] for at in columns]
 
     def _chosen(self) -> Bools:
-        """Returns which rows the `where` option picks."""
         chosen = np.ones(len(self.lines), np.bool_)
         for term in terms(self.options.where):
             name, equals, listed = term.partition("=")
@@ -116,7 +115,7 @@ class ParsedFile:
 
 
 def listed_in(option: str, cells: list[str]) -> list[bool]:
-    """Tells which cells a list such as "A,B" names, or a bound such as ">75" takes in."""
+    """Tells for each cell whether it is in a list such as "A,B", or above a bound such as ">75"."""
     listed = {tag_key(one).removesuffix(".0") for one in (option, *option.split(","))}
     if option.startswith(">") and len(option) > 1:
         texts = pl.Series([option[1:], *cells]).str.replace(",", ".").str.strip_chars(" %")
@@ -133,7 +132,7 @@ def _proven_marks(columns: list[NumberParser], point_is_decimal: bool) -> set[st
 
 
 def _data_chunks(layout: FileLayout, skipped: Counter[str]) -> Iterator[pl.DataFrame]:
-    """Drops titles, blank rows, repeated headers, totals and rows with too many cells."""
+    """Yields the data rows, without titles, blanks, repeated headers, totals and overlong rows."""
     checks = {_REPEATED: _repeats_header, _RAGGED: _has_extra_cells, "a total": _is_total}
     for whole in layout.grid.chunks():
         chunk = whole.filter(pl.col(LINE) >= layout.body.lines[0])
@@ -165,7 +164,7 @@ def _has_extra_cells(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | Non
 
 
 def _repeats_header(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
-    """Also refuses any other header: a row of different names, above one that has a time."""
+    """Marks the rows that repeat the header, and refuses a header with other names."""
     written = [" ".join(name.split()) for name in layout.header.written]
     at = layout.time_sources[0].column if layout.time_sources else 0
     if layout.grid.named or not written[at]:

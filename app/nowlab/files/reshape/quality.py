@@ -1,4 +1,4 @@
-"""Applies quality and qualifier columns to the readings that they are of."""
+"""Applies quality and qualifier columns to the readings that they describe."""
 
 import re
 from itertools import compress
@@ -14,7 +14,7 @@ _SIGNS = {BELOW: "[<≤].*|lt|uj?|nd|bdl|lo[dq]", ABOVE: "[>≥].*|gt", NUMBER: 
 
 
 def apply_flags(file: ParsedFile, cells: NumberCells) -> None:
-    """In place, marks readings of bad quality as text, and those beside "<" or ">" as censored."""
+    """Marks readings of bad quality as bad, and those beside "<" or ">" as censored, in place."""
     for at in file.layout.columns_of(cells.column, "qualifier"):
         (signs,), plain = file.read_words([at]), cells.kinds == NUMBER
         found = [[re.fullmatch(one, s.lower()) for s in signs.labels] for one in _SIGNS.values()]
@@ -30,7 +30,7 @@ def apply_flags(file: ParsedFile, cells: NumberCells) -> None:
 
 
 def require_good_codes(file: ParsedFile, option: str) -> None:
-    """Refuses a `good_quality` that no column or no cell answers to."""
+    """Refuses a `good_quality` option that matches no column or no cell."""
     if not (columns := file.read_words(file.layout.columns("quality"))):
         message = f"No column is known to hold quality codes. Set good_quality to Flag={option},"
         raise FileError(f"{message} if Flag is that column.", "good_quality")
@@ -65,7 +65,7 @@ def _good_labels(file: ParsedFile, value: int) -> dict[int, list[bool]]:
 
 
 def _known(file: ParsedFile, column: int) -> list[bool]:
-    """Returns which labels mean good by the column's title or its words. Empty if none tell."""
+    """Tells for each label of a quality column whether it means good, or returns [] if unsure."""
     layout, words, title = file.layout, file.words[column], file.layout.titles[column]
     parts = [[label, *re.split(r"[,;|/+()]| - ", label)] for label in words.labels]
     bad = np.array([any(part in names.BAD for part in own) for own in parts])

@@ -15,7 +15,7 @@ from nowlab_models.core.arrays import Ints
 
 
 def labels_by_table(clock: RowTimes) -> dict[TimeSource | None, dict[str, Any]]:
-    """Returns the fields of `Table` that have an entry for each row. One table has the windows."""
+    """Returns, for each time source, the fields of `Table` that have an entry for each row."""
     file, layout = clock.file, clock.file.layout
     batches, ids, sources = (
         None if (at := layout.column(role)) is None else file.words[at].texts()
@@ -53,7 +53,7 @@ def _arrivals(clock: RowTimes) -> Ints | None:
 
 
 def _windows(clock: RowTimes, start: TimeSource, end: TimeSource) -> Ints | None:
-    """Returns (rows, 2), as `Table.windows` has them, or None if no row has a plausible end."""
+    """Returns each row's composite start and end as (rows, 2), or None if no row has an end."""
     layout, starts = clock.file.layout, clock.instants(start)
     if layout.given.keys().isdisjoint(end.columns) and _is_of_another_thing(clock, start, end):
         layout.roles |= dict.fromkeys(start.columns + end.columns, "unused")
@@ -68,7 +68,7 @@ def _windows(clock: RowTimes, start: TimeSource, end: TimeSource) -> Ints | None
 
 
 def _ends(clock: RowTimes, start: TimeSource, end: TimeSource) -> Ints:
-    """A time of day is the next such time after the start, so it may pass midnight."""
+    """Returns each composite's end. A bare time of day means the next such time after the start."""
     ends = clock.instants(end)
     if (ends != NO_TIME).all():
         return ends
@@ -84,7 +84,7 @@ def _ends(clock: RowTimes, start: TimeSource, end: TimeSource) -> Ints:
 
 
 def _is_of_another_thing(clock: RowTimes, start: TimeSource, end: TimeSource) -> bool:
-    """Tells by a third column, with the rows' own times, a report's range or the analysis."""
+    """Tells whether the start and end bound a report or an analysis, and not the sampling."""
     own, *others = clock.file.layout.tables
     if own is None or own in (start, end) or others:
         return False

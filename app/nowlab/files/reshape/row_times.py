@@ -1,4 +1,4 @@
-"""The UTC time of each row: from the file's dates, its elapsed time, or the `period` option."""
+"""Gives each row a UTC time, from the file's dates, its elapsed time or the `period` option."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -25,7 +25,7 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 def undated(layout: FileLayout) -> FileError | None:
-    """Returns the refusal of a file whose rows have no times."""
+    """Returns the error that says why the file's rows have no times, or None if they have."""
     elapsed, period = layout.column("elapsed"), layout.options.period is not None
     if layout.time_sources or (elapsed is not None and (period or _unit_of(layout, elapsed))):
         return None
@@ -39,7 +39,7 @@ def undated(layout: FileLayout) -> FileError | None:
 
 
 def _may_be_elapsed(layout: FileLayout) -> str:
-    """Returns a sentence on the columns that rise in uneven steps, or ""."""
+    """Returns advice that names the columns which may hold the elapsed time, or ""."""
     rising: list[str] = []
     for at in (at for at in layout.columns("value", "unused") if at not in layout.given):
         steps = np.diff(layout.body.numbers(at))
@@ -68,7 +68,7 @@ class RowTimes:
         self._proven_orders = {fitting[0] for fitting in orders if len(fitting) == 1}
 
     def times(self, source: TimeSource | None, series: Codes) -> Ints:
-        """Returns each row's UTC time, or NO_TIME, and says how it was read."""
+        """Returns each row's UTC time, or NO_TIME, and adds to the report how it was read."""
         if source is None:
             return self._undated
         file, stamps = self.file, self.file.stamps[source]
@@ -108,7 +108,7 @@ class RowTimes:
         return np.where(stamps.utc, local, zoned)
 
     def timed_rows(self, times: Ints, columns: Iterable[NumberCells]) -> Ints:
-        """Returns the rows with a time. Counts readings with none, and raises if they are most."""
+        """Returns the rows that have a time, and refuses the file if most readings lack one."""
         file, timed = self.file, np.flatnonzero((times != NO_TIME) & self.file.chosen)
         lost = np.flatnonzero((times == NO_TIME) & file.chosen)
         lost = lost[np.logical_or.reduce([cells[lost].measured for cells in columns])]
@@ -135,7 +135,7 @@ class RowTimes:
 
     @cached_property
     def _undated(self) -> Ints:
-        """Without a period or an elapsed time, rows of one batch get one stand-in time."""
+        """Returns times from the period or elapsed time, or else a placeholder for each batch."""
         file, layout, options = self.file, self.file.layout, self._options
         if refusal := undated(layout):
             if (batch := layout.column("batch")) is None:
@@ -181,7 +181,7 @@ class RowTimes:
 
 
 def _wincc_orders(layout: FileLayout) -> list[str]:
-    """WinCC repeats each time as millionths of a spreadsheet day, which shows the date order."""
+    """Returns the date orders that agree with the numeric copy of the time in a WinCC export."""
     if len(columns := layout.called("TimeString") + layout.called("Time_ms")) != 2:
         return []
     days = parse_date(layout.body.cells[0, columns[0]].partition(" ")[0])

@@ -1,4 +1,4 @@
-"""Time series of parsed columns, and their conversion to a table."""
+"""Defines the time series of parsed columns, and converts one to a table."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

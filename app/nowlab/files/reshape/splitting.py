@@ -1,4 +1,4 @@
-"""Divides a file's rows into series: those of one tag, and of one value in each series column."""
+"""Divides a file's rows into time series, one for each tag and each value of a series column."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -25,7 +25,7 @@ def split_rows(
     columns: dict[str, NumberCells],
     labels: dict[str, Any],
 ) -> list[TimeSeries]:
-    """Returns the series of one table. It starts again when the evidence finds a series column."""
+    """Returns the time series of one table, and splits again whenever a series column is found."""
     file, layout, rows = clock.file, clock.file.layout, None
     unnamed = Categorical(np.zeros(len(file.lines), np.int32), [""])
     tags = next(iter(file.read_words(layout.columns("tag"))), unnamed)
@@ -54,7 +54,7 @@ def split_rows(
 
 
 def _named(clock: RowTimes, all_series: list[TimeSeries]) -> list[TimeSeries]:
-    """Puts a series' values before each name that needs them, or is expected with them."""
+    """Prefixes a tag's name with its series, as in "Top C4", where that is needed or expected."""
     file, layout = clock.file, clock.file.layout
     owners: dict[str, list[TimeSeries]] = defaultdict(list)
     for one in all_series:

@@ -1,4 +1,4 @@
-"""Makes tags of a file's value columns, and one table of the tags, whether it is wide or long."""
+"""Turns the value columns of a wide or long file into one table of tags."""
 
 import re
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ def read_tags(file: ParsedFile, clock: RowTimes) -> Table:
 
 @contextmanager
 def _left_out_unless_wanted(file: ParsedFile, columns: list[int]) -> Iterator[None]:
-    """Leaves out unreadable columns if the caller expects only other ones."""
+    """Leaves these columns out if reading them fails and the caller expects only other ones."""
     try:
         yield
     except FileError as error:
@@ -63,7 +63,7 @@ def _left_out_unless_wanted(file: ParsedFile, columns: list[int]) -> Iterator[No
 
 
 def _value_columns(file: ParsedFile, categories: CategoryReader) -> dict[str, NumberCells]:
-    """Returns their cells by name, with flags applied. Columns of mere words become unused."""
+    """Returns the value columns' cells by name, with quality and qualifiers applied."""
     layout, values, found = file.layout, file.layout.columns("value"), {}
     long = bool(layout.columns("tag"))
     for at in (at for at in values if long or not categories.is_named(at)):
@@ -96,7 +96,7 @@ def _value_columns(file: ParsedFile, categories: CategoryReader) -> dict[str, Nu
 
 
 def _holds_numbers(file: ParsedFile, cells: NumberCells) -> bool:
-    """Tells a tag that is mostly down, and so repeats a few states, from remarks and ids."""
+    """Tells whether a column is numeric, even if mostly bad, and not one of remarks or ids."""
     if not (count := cells.measured.sum()):
         return bool((cells.kinds == BOOLEAN).any() and not (cells.kinds == WORD).any())
     words = file.words.get(cells.column)
@@ -128,7 +128,7 @@ def _of_long_file(
 
 
 def _in_one_unit(file: ParsedFile, series: TimeSeries) -> TimeSeries:
-    """Returns its columns of numbers."""
+    """Returns the series with only its numeric columns, each converted to a single unit."""
     columns = {}
     for name, cells in series.columns.items():
         with _left_out_unless_wanted(file, [cells.column]):

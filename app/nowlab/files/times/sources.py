@@ -1,4 +1,4 @@
-"""The columns that together give a row its time, and how their cells are joined."""
+"""Joins the columns that together give a row its time."""
 
 import re
 from dataclasses import dataclass
@@ -47,8 +47,6 @@ class TimeSource:
 
 
 class TimeSourceParser:
-    """Joins a time source's columns, and parses them into `stamps`."""
-
     def __init__(self, source: TimeSource, serial_shift: int) -> None:
         self._source = source
         self._shift = serial_shift if source.scale == "spreadsheet days" else 0

@@ -78,7 +78,7 @@ def dates_and_times(cells: pl.Series) -> tuple[Bools, Bools]:
 
 
 def times_of_day(cells: pl.Series) -> Ints:
-    """Microseconds since midnight for cells that hold only a time of day; else NO_TIME."""
+    """Returns microseconds since midnight for cells that hold only a time of day, else NO_TIME."""
     parts = _split(cells.str.replace(SPREADSHEET_DAY_ZERO, ""))
     bare = (parts["date"].eq_missing("") & ~parts["utc"]).to_numpy()
     return np.where(bare, parts["micros"].fill_null(NO_TIME).to_numpy(), NO_TIME)
@@ -161,7 +161,7 @@ class TimestampParser:
         self._zone_name: str | None = None
 
     def add(self, cells: pl.Series, later: Floats) -> None:
-        """`later` is the microseconds to add to each time, and negative where it is unreadable."""
+        """Parses more cells. `later` has the microseconds to add to each, negative if unknown."""
         dates = pl.repeat("", len(cells), eager=True)
         if self._scale:
             micros = _numeric_times(cells, self._scale)

@@ -1,4 +1,4 @@
-"""Local times to UTC, through daylight-saving changes."""
+"""Converts local times to UTC, also across changes of daylight saving time."""
 
 from typing import Literal
 
@@ -53,10 +53,7 @@ def to_utc(local: Ints, zone: str, lines: Ints, tags: Codes | None = None) -> In
 
 
 def repeated_hour(local: Ints, zone: str, tags: Codes) -> tuple[int, str] | None:
-    """Returns the first row at which local times repeat an hour, though `zone` did not.
-
-    With it comes a zone whose clocks did.
-    """
+    """Finds an hour that repeats though not in `zone`, and returns its row and a zone that fits."""
     rows = np.flatnonzero(local != NO_TIME)
     if newest_first(local, tags):
         rows = rows[::-1]
@@ -94,9 +91,6 @@ def in_zone(local: Ints, zone: str, repeated: Literal["earliest", "latest"]) -> 
 
 
 def _second_pass(times: Ints) -> Bools:
-    """Tells which of these times lie in the second occurrence of a repeated hour.
-
-    Those from the first backward step on or, with no such step, the second of two equal times.
-    """
+    """Marks the times in the second pass of a repeated hour, which starts where they step back."""
     steps = np.diff(times, prepend=times[0] - 1)
     return np.cumsum(steps < 0) > 0 if (steps < 0).any() else steps == 0

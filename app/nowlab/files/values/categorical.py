@@ -1,4 +1,4 @@
-"""Text columns stored as integer codes, since plant files repeat the same few words."""
+"""Stores text columns as integer codes, since plant files repeat the same few words."""
 
 import re
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Categorical:
         return [self.labels[code] for code in np.unique(self.codes[rows]) if code]
 
     def where(self, flags: list[bool]) -> Bools:
-        """Spreads a flag for each label over the rows."""
+        """Returns each row's flag, given one flag for each label."""
         return np.array(flags)[self.codes]
 
     @cached_property
@@ -44,7 +44,7 @@ class Categorical:
         return all(one.lower() in ("", "0", "1", "true", "false") for one in self.labels)
 
     def by_key(self) -> "Categorical":
-        """Returns it with each label in its first spelling, whatever its letter case."""
+        """Merges the labels that differ only in letter case, under their first spelling."""
         first: dict[str, int] = {}
         merged = [first.setdefault(tag_key(label), at) for at, label in enumerate(self.labels)]
         return Categorical(np.array(merged, np.int32)[self.codes], self.labels)
@@ -66,8 +66,6 @@ class Categorical:
 
 
 class CategoricalParser:
-    """Builds a Categorical from a column's chunks."""
-
     def __init__(self) -> None:
         self._labels = {"": 0}
         self._codes: list[Codes] = []

@@ -1,4 +1,4 @@
-"""Numbers that stand for no value."""
+"""Handles numbers such as -9999 that stand for a missing value."""
 
 import re
 
@@ -13,7 +13,7 @@ _CODE = re.compile(r"-[1-9]0{2,}|-9{2,}|-?9{3,}(\.\d+)?|-?3276[78]|65535|-?[\d.]
 
 
 def mark_missing(cells: NumberCells, option: str | None) -> None:
-    """In place, makes bad readings of the numbers in the `missing_values` option."""
+    """Marks the numbers of the `missing_values` option as bad readings, in place."""
     if not option:
         return
     try:
@@ -25,7 +25,7 @@ def mark_missing(cells: NumberCells, option: str | None) -> None:
 
 
 def likely_codes(table: Table) -> list[str]:
-    """Returns a sentence for each such number that lies far from the rest of its column."""
+    """Returns a warning for each number such as -9999 that lies far from the rest of its column."""
     found: dict[str, list[str]] = {}
     lows, highs = (end.reduce(table.values, initial=np.nan) for end in (np.fmin, np.fmax))
     for at, name in enumerate(table.numeric_columns):

@@ -52,7 +52,7 @@ def to_one_unit(
 
 
 def _are_multipliers(name: str, values: dict[str, Floats]) -> bool:
-    """Tells whether 1.2 K means 1200, rather than kelvin. The bare numbers beside it tell."""
+    """Tells whether a suffix is a multiplier, so that 1.2 K means 1200 and not kelvin."""
     suffixes = [unit for unit in values if unit]
     if not suffixes or not set(suffixes) <= set(_MULTIPLIERS):
         return False
