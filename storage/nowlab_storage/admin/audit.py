@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, case, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, case, func, insert, select, update
 
 from nowlab_storage.clock import now
 from nowlab_storage.db.tables import audit
@@ -16,6 +16,16 @@ class AuditEntry(NamedTuple):
     action: str
     sensor: str | None
     detail: dict[str, Any]
+
+
+# Built once, since a list of sensors runs it for each, and building costs more than running.
+_LAST_OF = (
+    select(*audit.c[AuditEntry._fields])
+    .where(audit.c.sensor == bindparam("sensor"))
+    .where(audit.c.action.in_(bindparam("actions", expanding=True)))
+    .order_by(audit.c.id.desc())
+    .limit(1)
+)
 
 
 def record(
@@ -61,10 +71,7 @@ def newest(
 
 def last_of(connection: Connection, sensor: str, actions: Collection[str]) -> AuditEntry | None:
     """Returns a sensor's newest audit entry with one of these actions, or None."""
-    entries = select(*(audit.c[name] for name in AuditEntry._fields)).where(
-        audit.c.sensor == sensor, audit.c.action.in_(actions)
-    )
-    row = connection.execute(entries.order_by(audit.c.id.desc()).limit(1)).first()
+    row = connection.execute(_LAST_OF, {"sensor": sensor, "actions": list(actions)}).first()
     return None if row is None else AuditEntry(*row)
 
 

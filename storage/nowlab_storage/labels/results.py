@@ -99,6 +99,8 @@ _ADDED = select(results.c.id, results.c.key).where(
     results.c.sensor_id + 0 == bindparam("sensor_id"), results.c.key > bindparam("after")
 )
 _SUSPECTS = select(results.c.key, results.c.suspect).where(_OWN, results.c.suspect.is_not(None))
+_COUNT = select(func.count()).where(_OWN, OF_LAB, ~results.c.retracted)
+_COUNT_SUSPECT = _COUNT.where(results.c.suspect.is_not(None))
 _CHANGE = update(results).where(results.c.key == bindparam("result"))
 
 
@@ -164,11 +166,11 @@ class ResultStore:
 
     def count(self) -> int:
         """Counts the lab's unretracted results."""
-        return self._count(self._unretracted)
+        return self._connection.scalar(_COUNT, self._owner) or 0
 
     def count_suspect(self) -> int:
         """Counts the lab's unretracted results that are marked as suspect."""
-        return self._count(self._unretracted & results.c.suspect.is_not(None))
+        return self._connection.scalar(_COUNT_SUSPECT, self._owner) or 0
 
     def newest_known(self, limit: int) -> list[StoredResult]:
         """Returns the last `limit` unretracted lab results to become known, oldest first."""
@@ -302,9 +304,6 @@ class ResultStore:
         for start in range(0, len(values), KEYS_A_QUERY):
             some = rows.where(self._own, column.in_(values[start : start + KEYS_A_QUERY]))
             yield from self._connection.execute(some).all()
-
-    def _count(self, condition: ColumnElement[bool]) -> int:
-        return self._connection.scalar(select(func.count()).where(condition)) or 0
 
     def _fetch(self, statement: Any) -> list[StoredResult]:
         """Runs a query for whole results, and returns each row as a StoredResult."""

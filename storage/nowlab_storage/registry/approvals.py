@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from nowlab_storage.db.tables import sensors
 
 KEPT = 50  # resets, and versions to roll back to
+_APPROVAL = select(sensors.c.approval).where(sensors.c.id == bindparam("sensor"))
 
 
 class Approval(NamedTuple):
@@ -27,7 +28,7 @@ class StoredReset(NamedTuple):
 
 def approval(connection: Connection, sensor_id: int) -> Approval | None:
     """Returns a sensor's last approval, if it has had one."""
-    found = connection.scalar(select(sensors.c.approval).where(sensors.c.id == sensor_id))
+    found = connection.scalar(_APPROVAL, {"sensor": sensor_id})
     return Approval(**found) if found else None
 
 

@@ -29,6 +29,7 @@ SCORES_SERVING = (
     & (deployments.c.pinned == scores.c.live["pinned"].as_boolean())
 )
 SERVING_SCORES = select(scores).where(exists().where(SCORES_SERVING))
+_OWN_SCORES = SERVING_SCORES.where(scores.c.sensor_id == bindparam("sensor"))
 
 
 def list_all(connection: Connection, sensor_id: int) -> dict[str, Deployment]:
@@ -61,8 +62,7 @@ def remove(connection: Connection, sensor_id: int, method: str) -> None:
 
 def live_scores(connection: Connection, sensor_id: int) -> dict[str, dict[str, Any]]:
     """Reads the live score of each of a sensor's serving versions, by method."""
-    own = SERVING_SCORES.where(scores.c.sensor_id == sensor_id)
-    return {row.method: row.live for row in connection.execute(own)}
+    return {row.method: row.live for row in connection.execute(_OWN_SCORES, {"sensor": sensor_id})}
 
 
 def replace_live_scores(

@@ -1,7 +1,7 @@
 """The settings of all assets and sensors, as one document."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from sqlalchemy import Connection
@@ -36,7 +36,8 @@ def get_site(context: ServiceContext) -> SiteSettings:
 
 def read_etag(context: ServiceContext) -> str:
     with context.database.read() as connection:
-        return _etag(connection)
+        named = [context.asset(connection, one) for one in assets.list_all(connection) if one.name]
+        return _etag_over(connection, named, context.sensors(connection, None))
 
 
 def put_site(
@@ -61,9 +62,14 @@ def try_site(
 
 
 def _etag(connection: Connection) -> str:
-    """Returns one ETag over the settings of all sensors and named assets."""
+    """Returns the site's ETag without the caches, which must never see uncommitted changes."""
     named = [Asset.load(connection, one) for one in assets.list_all(connection) if one.name]
     every = [Sensor.load(connection, state) for state in sensors.list_all(connection)]
+    return _etag_over(connection, named, every)
+
+
+def _etag_over(connection: Connection, named: Iterable[Asset], every: Iterable[Sensor]) -> str:
+    """Returns one ETag over the settings of all named assets and all sensors."""
     tags = [(one.name, digest_of(shown_settings(one))) for one in named]
     tags += [(one.name, etag_of(connection, one)) for one in every]
     return hashlib.sha256(repr(tags).encode()).hexdigest()[:16]
