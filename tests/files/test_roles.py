@@ -31,7 +31,13 @@ def test_the_hour_of_an_unknown_date_is_no_elapsed_time(read, refusal):
 
 
 @pytest.mark.parametrize(
-    "usual, rare, warned", [("Sulfur", "Sulfur.", True), ("TI1", "TI2", False)]
+    "usual, rare, warned",
+    [
+        ("Sulfur", "Sulfur.", True),
+        ("TSS", "tss.", True),
+        ("TSS", "\uff34\uff33\uff33", True),  # in full-width letters
+        ("TI1", "TI2", False),
+    ],
 )
 def test_a_slip_in_a_tags_name(read, usual, rare, warned):
     got = read(file("Analyte,Result", lambda n: f"{rare if n == 3 else usual},{n}.5"))

@@ -16,7 +16,7 @@ class NamePatterns:
 
     def __init__(self, patterns: str) -> None:
         self.text = patterns
-        self._patterns = [re.compile(_unaccented(pattern)) for pattern in patterns.split()]
+        self._patterns = [re.compile(unaccented(pattern)) for pattern in patterns.split()]
 
     def rank(self, name: str) -> int | None:
         """Returns the index of the first pattern that matches. Lower means more certain."""
@@ -34,10 +34,10 @@ def mentions(title: str, kind: NamePatterns) -> bool:
 
 @lru_cache(maxsize=16_384)
 def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", _unaccented(tag_key(without_brackets(name))))
+    return re.sub(r"[\W_]", "", unaccented(tag_key(without_brackets(name))))
 
 
-def _unaccented(text: str) -> str:
+def unaccented(text: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
 
 

@@ -65,8 +65,7 @@ def align(file: ParsedFile, series: list[TimeSeries], stops: Ints, hold: bool) -
 def usual_interval(times: Ints) -> int:
     """Returns the median step between distinct times, or 0 if there is none."""
     steps = np.diff(times)
-    steps = steps[steps > 0]
-    return int(np.quantile(steps, 0.5, method="lower")) if steps.size else 0
+    return int(np.quantile(steps[steps > 0], 0.5, method="lower")) if (steps > 0).any() else 0
 
 
 def row_times(tag_times: list[Ints]) -> tuple[Ints, int]:

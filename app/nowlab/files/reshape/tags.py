@@ -118,11 +118,12 @@ def _of_long_file(
             kept.append(one)
         else:
             file.skipped["a tag without numbers"] += len(one.rows)
+    plain = {one: names.unaccented(tag_key(one.tag)) for one in kept}
+    digits = {one: re.findall(r"\d+", plain[one]) for one in kept}  # TI101 is no slip for TI102
     for rare in [one for one in kept if len(one.rows) <= 3][:20]:
-        digits = re.findall(r"\d+", rare.tag)  # TI101 is no slip for TI102
-        usual = (one.tag for one in kept if len(one.rows) >= 2 * len(rare.rows))
-        alike = [tag for tag in usual if tag != rare.tag and re.findall(r"\d+", tag) == digits]
-        for other in get_close_matches(rare.tag, alike, 1, 0.75):
+        usual = (one for one in kept if len(one.rows) >= 2 * len(rare.rows) and one.tag != rare.tag)
+        alike = {plain[one]: one.tag for one in usual if digits[one] == digits[rare]}
+        for other in map(alike.get, get_close_matches(plain[rare], alike, 1, 0.75)):
             file.warn(f"{rare.tag!r} is a tag of its own. If it means {other!r}, mend the file.")
     return kept
 
