@@ -75,6 +75,15 @@ def test_roles_are_reported_and_set_on_a_route_and_in_a_command(site, run, tmp_p
     assert [row[0] for row in site.rows() if row[0]] == [1.5, 1.7]
 
 
+@pytest.mark.parametrize("extra", [[], ["--dry-run"]])
+def test_the_command_doubts_a_column_that_it_makes_an_input_unasked(run, tmp_path, extra):
+    rows = (f"{at(n)},1.{n % 7},{24001 + n // 8},5.{n % 9}\n" for n in range(24))
+    (path := tmp_path / "plant.csv").write_text("time,top,Zq,rvp\n" + "".join(rows))
+    command = "import", str(path), "--target", "rvp", "--method", "linear", *extra
+    assert run(*command).count("perhaps no measurements: 'Zq'.") == 1
+    assert "perhaps" not in run(*command, "--sensor", "chosen", "--inputs", "top,Zq")
+
+
 def test_an_asset_keeps_words_as_categories_but_not_those_of_the_lab(site):
     site.put(inputs=["top"], target="rvp", asset="a")
     on_lab_rows = [("AB"[row // 100 % 2] if row % 8 == 0 else "") for row in range(ROWS)]

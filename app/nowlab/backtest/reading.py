@@ -131,7 +131,8 @@ def choose_inputs(table: Table, options: CaseOptions) -> list[str]:
         numeric = [name for name in table.numeric_columns if tag_key(name) not in left_out]
         chosen = list(dict.fromkeys([*numeric, *chosen]))
     if not (outline.formulas or outline.upstream) and not set(chosen) - set(table.categories):
-        raise InvalidError("The file has no numeric column that could be an input.", "inputs")
+        problem = "The file has no numeric column that could be an input."
+        raise InvalidError(" ".join([problem, *table.warnings]), "inputs")
     return chosen
 
 

@@ -164,9 +164,15 @@ def _make_sensor(
     if dry_run:
         first, last = map(to_datetime, load.table.times[load.rows[[0, -1]]].tolist())
         files = file, columns.labels
-        return settings, import_into_scratch(client, name, settings, files, query, (first, last))
-    options = query.model_dump(mode="json", exclude_unset=True)
-    made = client.create_sensor(
-        name, settings, upload(file, progress), columns.labels, progress, **options
-    )
-    return settings, made.imports
+        reports = import_into_scratch(client, name, settings, files, query, (first, last))
+    else:
+        options = query.model_dump(mode="json", exclude_unset=True)
+        reports = client.create_sensor(
+            name, settings, upload(file, progress), columns.labels, progress, **options
+        ).imports
+    # The service doubts no column that a sensor reads, but nobody has chosen these inputs.
+    said = {sentence for report in reports for sentence in report.warnings}
+    doubts = [sentence for sentence in load.table.warnings if sentence not in said]
+    reports[0].warnings += doubts
+    reports[0].understood += doubts
+    return settings, reports
