@@ -36,9 +36,10 @@ def of_lab_alone(case: Case) -> dict[str, Floats]:
 
 
 def pls_with_bias(case: Case, settings: SensorSettings) -> Floats:
-    """Returns the PLS baseline's estimate for each sample.
+    """Returns the PLS baseline's estimate for each sample, or NaN before PLS can be fitted.
 
-    It is fitted once on the history, and its bias takes in a share of each later error.
+    PLS is fitted once, on the lab results known at the start. Each lab result then moves a bias by
+    BIAS_GAIN of the remaining error.
     """
     results, arrivals = Reference.of(case.lab), [usable_from(one) for one in case.lab]
     spans = spans_of(case, results, settings.batch is not None)
@@ -95,6 +96,7 @@ def _fit(inputs: Floats, lab: Floats) -> LinearModel:
     folds = np.array_split(np.arange(len(lab)), FOLDS)
 
     def error(components: int) -> float:
+        """Returns the cross-validated sum of squared errors of PLS with so many components."""
         total = 0.0
         for fold in folds:
             model = fit_pls(np.delete(inputs, fold, 0), np.delete(lab, fold), components)

@@ -31,7 +31,7 @@ HISTORY_SHARE = 0.3  # of the lab results, when no start is given
 
 @dataclass(frozen=True)
 class Reference:
-    """What estimates are scored against."""
+    """The measured values that estimates are scored against, with their times and batches."""
 
     starts: Ints  # before `times` only for a composite
     times: Ints
@@ -40,6 +40,7 @@ class Reference:
 
     @staticmethod
     def of(results: Sequence[FileResult]) -> "Reference":
+        """Collects the results' start times, end times, values and batch ids into a reference."""
         spans = np.array([(one.drawn, one.last) for one in results], np.int64).reshape(-1, 2)
         values = np.array([result.value for result in results], float)
         return Reference(spans[:, 0], spans[:, 1], values, [result.batch for result in results])
@@ -47,6 +48,8 @@ class Reference:
 
 @dataclass(frozen=True)
 class Case:
+    """A history that is ready to backtest: its data, start time and reference values."""
+
     options: CaseOptions
     timezone: str
     load: FileData  # its results are in the order of arrival, each with its arrival time
@@ -60,6 +63,7 @@ class Case:
 
     @property
     def times(self) -> Ints:
+        """Returns the time of each sample, in microseconds."""
         return self.load.table.times[self.load.rows]
 
     @cached_property
@@ -68,6 +72,7 @@ class Case:
         return _counted(self.load.lab, self.options, self.timezone)
 
     def values(self) -> Floats:
+        """Returns the readings, with a row for each sample and a column for each tag."""
         return self.load.values(self.load.rows)
 
     def readings(self, tag: str) -> Floats:
@@ -93,6 +98,7 @@ class Case:
 
     @cached_property
     def _columns(self) -> dict[str, int]:
+        """Maps the key of each replayed tag to the index of its column in the table."""
         return {tag_key(name): at for name, at in self.load.columns.items()}
 
     def settings(self, overrides: Mapping[str, Any]) -> SensorSettings:
@@ -112,7 +118,7 @@ def read_case(
 ) -> Case:
     """Reads a history file into a case to backtest.
 
-    A sensor that is `transferred` to needs no results to start from.
+    With `transferred`, the sensor starts from a transfer, so no minimum of lab results applies.
     """
     options = with_target(path, options, reading)
     return case_of(
@@ -121,7 +127,7 @@ def read_case(
 
 
 def case_of(load: FileData, options: CaseOptions, zone: str, transferred: bool = False) -> Case:
-    """Makes a case of data whose results are in order of arrival, and chooses its start.
+    """Builds a backtest case from data whose results are in order of arrival, choosing the start.
 
     Unless the options name a start, it is when HISTORY_SHARE of the lab results, and at least
     MIN_RESULTS, have arrived. For a `transferred` sensor it is after that share of the samples.

@@ -39,15 +39,17 @@ class ProgressEvents:
         self._last_emitted = -PROGRESS_SECONDS
 
     def __call__(self, done: int, total: int) -> None:
+        """Emits a progress event if the work is finished or PROGRESS_SECONDS have passed."""
         if done == total or time.monotonic() - self._last_emitted >= PROGRESS_SECONDS:
             self._last_emitted = time.monotonic()
             _emit("progress", done=done, total=total)
 
 
 def carry_out(order_file: Path, work: Callable[[Order], dict[str, Any]]) -> None:
-    """Runs `work` on the order that is pickled in the file, and emits `done` or `problem`.
+    """Runs `work` on the order that is pickled in the file, as the child process's main job.
 
-    If the parent process dies, this removes the file's folder and exits.
+    It lowers the process's priority, and prints a `done` event, or a `problem` event on a refusal.
+    If the parent process dies, it removes the file's folder and exits.
     """
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C on the server: its parent cleans up
     when_input_ends(lambda: _abandon(order_file.parent))
@@ -92,6 +94,7 @@ def target_settings(query: BacktestQuery, file_unit: str = "") -> dict[str, Any]
 
 
 def _backtest(order: Order) -> dict[str, Any]:
+    """Backtests uploaded files or a stored history, and returns the findings and HTML report."""
     if isinstance(order, FileOrder):
         backtest, subject = _backtest_files(order), order.query.file_name
     else:
@@ -101,17 +104,20 @@ def _backtest(order: Order) -> dict[str, Any]:
 
 
 def _backtest_files(order: FileOrder) -> Backtest:
+    """Reads the order's uploaded files and backtests them, emitting progress events."""
     case = read_case(order.history, file_options(order), order.query)
     target = target_settings(order.query, case.load.table.units.get(case.options.target, ""))
     return run_backtest(case, {"method": order.query.method, "target": target}, ProgressEvents())
 
 
 def _emit(event: str, **fields: Any) -> None:
+    """Writes an event to standard output as one line of JSON, for the parent process."""
     sys.stdout.buffer.write(event_line(event, **fields))
     sys.stdout.buffer.flush()
 
 
 def _abandon(folder: Path) -> None:
+    """Deletes the folder and ends this process at once, with exit code 1."""
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 

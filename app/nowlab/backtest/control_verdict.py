@@ -45,13 +45,13 @@ def most_pressing_first(gains: Sequence[GainView]) -> list[GainView]:
 def in_doubt(gain: GainView) -> bool:
     """Returns whether a gain is not identified although it may matter.
 
-    Not so for an input with no effect, or one that was never checked against the history.
+    It returns False for an input that has no effect, or was never checked against the history.
     """
     return gain.cause not in (None, "no_effect", "not_examined")
 
 
 def with_advice(gains: Sequence[GainView]) -> list[GainView]:
-    """Returns the gains that call for action.
+    """Returns only the gains that call for an engineer's action.
 
     Each has a suggested step test, is hidden by feedback, or contradicts its declared bounds.
     """
@@ -61,6 +61,7 @@ def with_advice(gains: Sequence[GainView]) -> list[GainView]:
 
 
 def _hidden_by_control(gain: GainView) -> bool:
+    """Returns whether the gain is unidentified because the history was recorded under control."""
     return gain.cause in UNDER_CONTROL
 
 

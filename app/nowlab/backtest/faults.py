@@ -43,6 +43,7 @@ class FaultSummary(BaseModel):
     notes: list[str] = []  # the reader's warnings
 
     def __repr__(self) -> str:
+        """Returns a sentence with the method's accuracy and the number of rows scored."""
         return f"{self.method} classes {self.accuracy:.1%} of {self.scored} rows rightly."
 
 
@@ -115,6 +116,7 @@ def row_classes(table: Table, column: str) -> Texts:
 
 
 def _class_name(cell: str) -> str:
+    """Returns a cell's fault class: "normal" for 0 or "normal" in any case, else the cell."""
     return "normal" if cell.casefold() in ("0", "normal") else cell
 
 
@@ -132,7 +134,10 @@ def fault_ranges(history: FileData, classes: Texts) -> list[dict[str, Any]]:
 
 
 def _summary(method: str, truth: Texts, verdicts: Texts, taught: set[str]) -> FaultSummary:
-    """Scores the verdicts for each true class. For one not `taught`, "unknown" is right."""
+    """Scores the diagnosed classes (`verdicts`) against the true ones, by class and overall.
+
+    For a class that was not `taught` to the classifier, the right diagnosis is "unknown".
+    """
     classes = {}
     for name in sorted(set(truth) - {""}):
         said = verdicts[truth == name]

@@ -93,9 +93,9 @@ def _scale(scores: Scores, trace: EstimateSeries) -> tuple[float, float]:
 
 
 def batch_rows(load: FileData, count: int, by_batch: bool) -> dict[str, Ints]:
-    """Groups the last `count` rows by batch id.
+    """Returns the positions within the last `count` samples that belong to each batch id.
 
-    All are under "" if there are no batches, or too many to draw.
+    All positions are under "" if there are no batches, or too many to draw.
     """
     if by_batch and load.table.batches is not None:
         names = load.table.batches[load.rows[-count:]]
@@ -141,7 +141,7 @@ def _parity_points(scores: Scores) -> list[ParityPoint]:
 
 
 def _extreme_rows(buckets: Ints, values: Floats) -> Ints:
-    """Returns the rows that hold each bucket's lowest and highest value."""
+    """Returns the indices of the lowest and the highest value in each bucket."""
     order = np.lexsort((values, buckets))
     edges = np.flatnonzero(np.diff(buckets[order]))
     return np.unique(order[np.concatenate([[0, -1], edges, edges + 1])])

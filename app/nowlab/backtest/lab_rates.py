@@ -28,7 +28,10 @@ def thinned(case: Case, every: int) -> Case:
 
 
 def lab_rate(every: int, found: Summary, full: Summary) -> LabRate:
-    """Compares a backtest that had only one in `every` lab results with the full one."""
+    """Returns the scores of a backtest with fewer lab results, and the relative rise in RMSE.
+
+    `found` summarizes the run that kept one in `every` results, and `full` the run with all.
+    """
     return LabRate(
         share=1 / every,
         rmse=found.rmse,

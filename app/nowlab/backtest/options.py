@@ -50,17 +50,17 @@ class CaseOptions:
         return list(map(self.column_of, [*self.outline().upstream.values(), *self.upstream]))
 
     def column_of(self, sensor: str) -> str:
-        """Names an upstream sensor's column of lab results: its target, or else its own name."""
+        """Returns an upstream sensor's lab column: its target's name, or else the sensor's name."""
         return named_target(self.upstream.get(sensor, {})) or sensor
 
     @property
     def target_name(self) -> str:
-        """Returns the sensor's name for its target: that in the settings, or else the column's."""
+        """Returns the target's name in the settings, or else the name of the lab column."""
         return named_target(self.settings) or self.target
 
     @property
     def sensor_exclusions(self) -> list[ExclusionRequest]:
-        """Returns the exclusions, with the target's name where one names its column."""
+        """Returns the exclusions, with the lab column's name replaced by the target's name."""
         return [
             one.model_copy(update={"tag": self.target_name})
             if one.tag and tag_key(one.tag) == tag_key(self.target)
@@ -70,6 +70,7 @@ class CaseOptions:
 
     @property
     def names_inputs(self) -> bool:
+        """Returns whether the user listed the inputs, in `inputs` or in the settings."""
         return bool(self.inputs) or isinstance(self.settings.get("inputs"), list)
 
     def periods(self, zone: str) -> list[Period]:
@@ -81,7 +82,7 @@ class CaseOptions:
         ]
 
     def outline(self) -> SensorSettings:
-        """Returns the settings as far as they are known before the file is read.
+        """Returns the sensor's settings as far as they are known before the file is read.
 
         A placeholder stands for the file's own inputs, so that the settings are valid. The target
         is left out, since a spec by grade can be checked only against the real inputs.
@@ -100,7 +101,7 @@ class CaseOptions:
         return parse_item(SensorSettings, changed_settings(fields, changes))
 
     def named_tags(self) -> list[AssetTag]:
-        """Returns the columns that the options ask for, as inputs or otherwise."""
+        """Returns the measured tags that the options name: inputs, operands, the grade and such."""
         tags = {tag_key(tag.name): tag for tag in self.outline().measured_tags}
         target = self.settings.get("target")
         if isinstance(target, dict) and isinstance(grade := target.get("grade"), str):
@@ -116,6 +117,7 @@ def settings_for(
     categories = set(map(tag_key, load.table.categories))
 
     def tag(name: str) -> str | dict[str, str]:
+        """Returns a column's tag settings: marked as a category, with a unit, or just its name."""
         if tag_key(name) in categories:
             return {"name": name, "kind": "category"}
         return {"name": name, "unit": units[tag_key(name)]} if units.get(tag_key(name)) else name

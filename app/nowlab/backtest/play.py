@@ -82,7 +82,7 @@ def play(
 
 
 def joined(parts: Sequence[EstimateSeries]) -> EstimateSeries:
-    """Returns series that follow each other as one."""
+    """Concatenates consecutive series of estimates, and adds up their counts of reasons."""
     names = (field.name for field in fields(EstimateSeries) if field.name != "reasons")
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     reasons = sum((Counter(part.reasons) for part in parts), Counter[str]())

@@ -31,12 +31,18 @@ from nowlab_storage.clock import MICROSECOND
 
 
 def usable_from(result: FileResult) -> int:
-    """Returns the first sample time that may use a result, always after its own sample."""
+    """Returns the earliest time at which an estimate may use a lab result.
+
+    That is the result's arrival time, but always later than the time when it was drawn.
+    """
     return max(result.arrived or 0, result.last + 1)
 
 
 def with_target(path: FileOrFrame, options: CaseOptions, reading: ReadOptions) -> CaseOptions:
-    """Returns options that name a target. A lab file with one column of numbers needs no name."""
+    """Returns the options with a target, which defaults to the lab file's only numeric column.
+
+    Raises if no target is named and there is no such column.
+    """
     if options.target:
         return options
     if options.labels is None:
@@ -118,7 +124,10 @@ def read_history(
 
 
 def choose_inputs(table: Table, options: CaseOptions) -> list[str]:
-    """Returns the names of the columns that become inputs directly, not through a formula."""
+    """Returns the names of the columns that become inputs directly, not through a formula.
+
+    Unless the options list the inputs, these are all numeric columns that have no other role.
+    """
     outline, answers = options.outline(), _answers(options)
     asked = {tag_key(tag.name) for tag in options.named_tags()}
     named = [name for one in outline.input_tags for name in one.channel_names or [one.name]]
@@ -137,7 +146,10 @@ def choose_inputs(table: Table, options: CaseOptions) -> list[str]:
 
 
 def for_sensor(load: FileData, settings: SensorSettings, options: CaseOptions) -> FileData:
-    """Returns the data with just the columns that these settings read."""
+    """Returns the data with just the columns that these settings and upstream sensors read.
+
+    Raises if such a column is missing, holds lab results, or holds text but is no category.
+    """
     table, tags = load.table, [*settings.measured_tags, *load.upstream_tags]
     _require_no_answer([tag.name for tag in tags], options)
     names = _require_columns(table, [tag.name for tag in tags])
@@ -173,7 +185,7 @@ def in_order_of_arrival(load: FileData, options: CaseOptions) -> FileData:
 def without_copies(load: FileData, options: CaseOptions) -> FileData:
     """Drops the input columns that only repeat the lab's results, with a remark for each.
 
-    A column that the user named stays, and its remark warns that it flatters a backtest.
+    A column that the user named stays, with a warning that it makes a backtest look too good.
     """
     table, outline = load.table, options.outline()
     asked = {tag_key(tag.name): tag.name for tag in (*options.named_tags(), *load.upstream_tags)}
@@ -209,7 +221,10 @@ def require_column(table: Table, name: str, option: str) -> int:
 
 
 def _require_columns(table: Table, names: Sequence[str]) -> list[str]:
-    """Returns the table's own spellings of these inputs, of which there may be thousands."""
+    """Returns the table's own spelling of each input name, and raises if a column is missing.
+
+    It looks the names up in a dict, since there may be thousands.
+    """
     known = {tag_key(column): column for column in reversed(table.columns)}
     return [
         known.get(tag_key(name)) or table.columns[require_column(table, name, "inputs")]
@@ -218,7 +233,11 @@ def _require_columns(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def _with_grade(load: FileData, options: CaseOptions) -> FileData:
-    """Adds the first evident grade column as an input, unless the options name a category."""
+    """Adds as an input the first text column that looks like a product grade.
+
+    It adds none if a category is an input already. Remarks say which text columns were taken or
+    left out.
+    """
     asked = {tag_key(tag.name) for tag in options.named_tags()}
     columns, said = dict(load.columns), []
     for name in (name for name in load.table.categories if name not in load.columns):

@@ -10,7 +10,11 @@ from nowlab_storage.clock import to_micros
 
 
 def repeated_results(results: Sequence[FileResult], stored: Sequence[ResultView]) -> set[int]:
-    """Returns the positions of the results that repeat a stored one, by the rule of an import."""
+    """Returns the positions of the file's results that are already stored under another id.
+
+    As in an import, a result must match some revision of a stored result in time, source, batch and
+    value. Each stored result matches at most one result of the file.
+    """
     ids, stored_ids = {one.id for one in results}, {one.id for one in stored}
     ever: dict[tuple[object, ...], list[str]] = defaultdict(list)
     for one in (one for one in stored if one.id not in ids):

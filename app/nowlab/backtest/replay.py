@@ -33,7 +33,10 @@ class RemoteSensor:
         self._began: tuple[float, float] | None = None  # by the wall clock, and in sample time
 
     def predict(self, samples: list[dict[str, Any]]) -> Predictions:
-        """Sends the samples. With a `speed`, it waits until the first sample's time has come."""
+        """Sends the samples to the service, and returns the estimates.
+
+        With a `speed`, it first sleeps until the first sample is due.
+        """
         if self._speed:
             sampled = samples[0]["time"].timestamp()
             wall, first = self._began = self._began or (time.monotonic(), sampled)
@@ -41,7 +44,10 @@ class RemoteSensor:
         return self._client.predict_batch(self._name, samples)
 
     def label(self, labels: list[dict[str, Any]]) -> LabelsReport:
-        """Sends each label to its own sensor, and returns the report with the most rejections."""
+        """Sends each label to the sensor that it names, or else this one, and counts the outcomes.
+
+        Of the sensors' reports, it returns the report with the most rejections.
+        """
         sent = by_sensor(labels, self._name)
         self._labeled |= sent.keys()
         reports = [self._client.label_batch(name, own) for name, own in sent.items()]
@@ -49,6 +55,7 @@ class RemoteSensor:
         return max(reports, key=lambda report: len(report.rejected))
 
     def finish_jobs(self) -> None:
+        """Waits for the training jobs of this sensor and those upstream, if `wait` was set."""
         if self._wait:
             for name in self._labeled:
                 self._client.wait_for_jobs(name)
@@ -98,10 +105,10 @@ def replay(
 
 
 def _on_stored_data(readings: int, samples: int, outcomes: Counter[str]) -> list[str]:
-    """Returns a sentence for each way in which the file met what the service had stored.
+    """Returns notes on replayed data that repeated, corrected or conflicted with stored data.
 
-    `readings` conflicted before the start, and `samples` from then on. `outcomes` counts what
-    became of the lab results.
+    `readings` counts the conflicting readings before the start, and `samples` the conflicting
+    samples from then on. `outcomes` counts what became of the lab results.
     """
     kept = "The stored ones stay, and nowlab models audit names them."
     counts = {
@@ -114,7 +121,10 @@ def _on_stored_data(readings: int, samples: int, outcomes: Counter[str]) -> list
 
 
 def _without_repeats(load: FileData, client: Client, name: str) -> FileData:
-    """Leaves out the results that the service has under other ids, which would count twice."""
+    """Returns the data without the results that the service already has under other ids.
+
+    Such results would count twice.
+    """
     repeated: set[int] = set()
     for sensor in {one.sensor for one in load.results}:
         own = [at for at, one in enumerate(load.results) if one.sensor == sensor]

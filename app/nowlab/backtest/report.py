@@ -25,6 +25,7 @@ SHOWN_TAGS = 15
 
 
 def render_report(findings: Findings, file_name: str) -> str:
+    """Returns a backtest's findings as one self-contained HTML page."""
     target = findings.settings.target_tag
     name, unit = (target.name, target.unit) if target else ("target", "")
     sections = [
@@ -44,6 +45,7 @@ def render_report(findings: Findings, file_name: str) -> str:
 
 
 def _opening(findings: Findings, target: str, file_name: str) -> str:
+    """Returns the HTML of the report's title, the period that was scored, and the verdict."""
     zone, trend = ZoneInfo(findings.settings.timezone), findings.trend
     first, last = (f"{time.astimezone(zone):%Y-%m-%d %H:%M}" for time in (trend.start, trend.end))
     scope = f"{file_name}, {first} to {last} ({zone.key}), {findings.summary.scored} values scored"
@@ -51,6 +53,7 @@ def _opening(findings: Findings, target: str, file_name: str) -> str:
 
 
 def _trend(findings: Findings, quantity: str) -> str:
+    """Returns the HTML section that plots the estimates and reference values over time."""
     figure = trend_figure(
         findings.trend, ZoneInfo(findings.settings.timezone), quantity, findings.scale
     )
@@ -64,6 +67,7 @@ def _trend(findings: Findings, quantity: str) -> str:
 
 
 def _parity(findings: Findings, unit: str) -> str:
+    """Returns the HTML section that plots the estimates against the reference values."""
     reference = with_unit(findings.reference or "Lab", unit)
     figure = parity_figure(findings.pairs, findings.scale, reference, with_unit("Estimate", unit))
     caption = "A perfect sensor would put every dot on the diagonal."
@@ -73,6 +77,7 @@ def _parity(findings: Findings, unit: str) -> str:
 
 
 def _baselines(findings: Findings, unit: str) -> str:
+    """Returns HTML tables of the sensor's and each baseline's errors and off-spec calls."""
     summary = findings.summary
     scored = {f"soft sensor ({summary.method})": summary, **summary.baselines}
     rows = [
@@ -95,6 +100,7 @@ def _baselines(findings: Findings, unit: str) -> str:
 
 
 def _coverage(findings: Findings, unit: str) -> str:
+    """Returns HTML with the interval's coverage, and each status's share and RMSE."""
     summary = findings.summary
     sentence = (
         f"The {summary.nominal_coverage:.0%} interval held {summary.coverage:.0%} "
@@ -106,6 +112,7 @@ def _coverage(findings: Findings, unit: str) -> str:
 
 
 def _tags(findings: Findings) -> str:
+    """Returns an HTML table of the top inputs, with their importance, dead time and lag."""
     if not findings.tags:
         return paragraph("This method ranks no inputs.")
     rows = [
@@ -118,6 +125,7 @@ def _tags(findings: Findings) -> str:
 
 
 def _gains(findings: Findings) -> str:
+    """Returns the HTML section on the first SHOWN_TAGS gains and their advice, or "" if none."""
     shown = findings.gains[:SHOWN_TAGS]
     if not shown:
         return ""
@@ -143,6 +151,7 @@ def _gains(findings: Findings) -> str:
 
 
 def _problems(findings: Findings) -> str:
+    """Returns an HTML list of notes on the data, unscored values and flagged estimates."""
     summary, notes = findings.summary, list(findings.notes)
     if summary.unscored:
         notes.append(f"{summary.unscored} values had no estimate to be scored against.")
@@ -154,6 +163,7 @@ def _problems(findings: Findings) -> str:
 
 
 def _method(findings: Findings) -> str:
+    """Returns an HTML paragraph on how the backtest was run: the data's size and the lab delay."""
     delay = findings.settings.lab_delay
     arrival = (
         f"Results without an arrival time of their own arrived {format_duration(delay)} late."
@@ -169,4 +179,5 @@ def _method(findings: Findings) -> str:
 
 
 def _delay(seconds: float | None) -> str:
+    """Formats a dead time or lag as a duration, or as "none found" for None."""
     return "none found" if seconds is None else duration(seconds)

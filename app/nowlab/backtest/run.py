@@ -53,9 +53,10 @@ class Backtest:
 
 
 class ScratchSensor:
-    """The same use cases as the API's, with jobs run at once.
+    """A sensor in a temporary service, driven through the same use cases as the API.
 
-    It keeps no live scores, and answers only for its own method.
+    Its training jobs run in the caller's thread. It keeps no live scores, and answers only for its
+    own method.
     """
 
     def __init__(
@@ -65,9 +66,9 @@ class ScratchSensor:
         settings: SensorSettings | None,
         upstream: Sequence[UpstreamSensor] = (),
     ) -> None:
-        """Makes the sensor, and on the same asset the sensors that feed it.
+        """Creates the sensor in the database, and its upstream sensors on the same asset.
 
-        With `settings` None it makes nothing: the sensors are already in the database.
+        With `settings` None it creates nothing: the sensors are already in the database.
         """
         self.context = context
         self.name = name
@@ -106,7 +107,10 @@ class ScratchSensor:
         return predictions.predict(self.context, PredictRequest(sensor=self.name, samples=samples))
 
     def label(self, items: list[Any]) -> LabelsReport:
-        """Sends each label to its own sensor, and returns the report with the most rejections."""
+        """Sends each label to the sensor that it names, or else to this sensor.
+
+        Of the sensors' reports, it returns the report with the most rejections.
+        """
         reports = [
             lab_intake.receive_before_job(
                 self.context, ACTOR, LabelsRequest(sensor=name, labels=own)
@@ -116,10 +120,12 @@ class ScratchSensor:
         return max(reports, key=lambda report: len(report.rejected))
 
     def finish_jobs(self) -> None:
+        """Runs the pending training of each upstream sensor and then of this sensor, at once."""
         for name in (*(one.name for one in self._upstream), self.name):
             jobs.train_now(self.context.database, name, estimates_only=True)
 
     def gains(self) -> list[GainView]:
+        """Returns the serving model's gains, or an empty list if the sensor has none."""
         with suppress(ConflictError):  # a batch sensor has none
             return get_gains(self.context, self.name, ModelChoice()).gains
         return []
@@ -178,6 +184,7 @@ def run_with_settings(
     samples, runs = int((case.times >= case.start).sum()), list[Backtest]()
 
     def report(done: int, _: int) -> None:
+        """Passes the current run's progress on as progress over all the runs."""
         if progress:
             progress(len(runs) * samples + min(done, samples), len(thinnings) * samples)
 
@@ -207,12 +214,13 @@ def _run_rounds(
 ) -> Backtest:
     """Plays the history to a new sensor for each round, and scores their estimates as one series.
 
-    A round's sensor trains on all before the round's start, and serves until the next one's.
+    A round's sensor trains on all data before the round's start, and serves until the next round.
     The baselines have all the inputs in `settings`, however few a round has.
     """
     traces, rows = list[EstimateSeries](), list[Ints]()
 
     def report(done: int, total: int) -> None:
+        """Passes progress on, adding the samples that earlier rounds have played."""
         progress(sum(len(trace.times) for trace in traces) + done, total)
 
     for one, end in zip(rounds, [*(one.start for one in rounds[1:]), LATEST], strict=True):
@@ -250,9 +258,10 @@ def _still_read(
 def request_transfer(
     sensor: ScratchSensor, settings: SensorSettings, history: FileData, source: FileData | None
 ) -> TrainRequest:
-    """Asks the sensor to train a transfer, and returns the request.
+    """Queues the training of a transfer model for the sensor, and returns the request.
 
-    Without a `source`, the history's first half is the source for its second.
+    A `source` history is first loaded into a new sensor named "source". Without a `source`, the
+    first half of `history` is the source for the second half.
     """
     own = METHODS[settings.method]
     method = own if own.needs.source else DEFAULT_TRANSFER

@@ -71,6 +71,7 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
     limits = _spec_limits(case, settings, spans)
 
     def errors(found: Floats) -> Score:
+        """Scores a series of estimates against the reference: accuracy and off-spec calls."""
         calls = off_spec_calls(truth, found, limits[:, 0], limits[:, 1])
         counted = int(np.isfinite(found).sum())
         return Score(**dict(Accuracy.of(truth, found)), off_spec=calls, scored=counted)
@@ -108,14 +109,17 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
 
 
 def _statuses(spans: Spans, statuses: Texts, numbered: Bools) -> Texts:
-    """Returns the estimate's status for each result. A composite's is `good` if most were."""
+    """Returns the status of the estimate that each lab result is compared with.
+
+    For a composite it is `good` if most estimates in the window were good, and else `uncertain`.
+    """
     mostly_good = spans.means((statuses == "good").astype(float), numbered) > 0.5
     of_window = np.where(mostly_good, "good", "uncertain")
     return np.where(spans.first < spans.last, of_window, statuses[spans.last])
 
 
 def _spec_limits(case: Case, settings: SensorSettings, spans: Spans) -> Floats:
-    """Returns (low, high) for each span, by the grade that ran in its middle."""
+    """Returns the spec's (low, high) for each span, by the grade at its middle, or NaN if none."""
     specs = Specs(settings)
     grades = case.readings(specs.grade_tag) if specs.grade_tag else np.empty(0)
     found = [specs.limits(grades[: row + 1]) for row in (spans.first + spans.last) // 2]

@@ -27,7 +27,7 @@ SHOWN_STAND_INS = 5
 
 @dataclass(frozen=True)
 class Round:
-    """A sensor that serves from this time on."""
+    """One stage of a backtest: the sensor settings that serve from `start` on."""
 
     start: int
     settings: SensorSettings
@@ -35,6 +35,8 @@ class Round:
 
 @dataclass(frozen=True)
 class Selection:
+    """The shortlists of inputs chosen during a backtest, each with the time of its choice."""
+
     offered: SensorSettings
     starts: list[int]  # the last lies after the history
     choices: list[Shortlist]
@@ -132,7 +134,11 @@ def _starts(case: Case, arrivals: list[int], rounds: int) -> list[int]:
 
 
 def _wishes(settings: SensorSettings, most: int, force: Sequence[str]) -> Wishes:
-    """Works out which inputs a shortlist must have. Raises if `most` leaves no room for them."""
+    """Returns the constraints on a shortlist: its largest size and the inputs that it must have.
+
+    Those are the forced inputs, the ones declared to matter, and the throughput and tank tags.
+    Raises if `most` leaves no room for them.
+    """
     tags = settings.input_tags
     point = sensor_spec(settings).sample_point
     flows = [point.throughput, *(astuple(point.tank) if point.tank else ())]
@@ -166,7 +172,10 @@ def _places(settings: SensorSettings, names: Sequence[str], option: str) -> set[
 
 
 def _with_only(settings: SensorSettings, places: Collection[int]) -> SensorSettings:
-    """Returns the settings with these inputs. A spec keeps its grade, input or not."""
+    """Returns the settings with only the inputs at the indices `places`.
+
+    The target keeps the grade tag for its spec, even if that tag is no longer an input.
+    """
     changes: dict[str, object] = {"inputs": [settings.inputs[one] for one in sorted(places)]}
     if settings.target_tag and settings.grade_tag:
         changes["target"] = settings.target_tag.model_copy(update={"grade": settings.grade_tag})

@@ -12,7 +12,10 @@ from nowlab_storage.clock import SECOND
 
 @dataclass(frozen=True)
 class Spans:
-    """Rows of a case's samples, both included. They are -1 for a result that has none."""
+    """The first and last sample row, both included, that each lab result is compared with.
+
+    Both are -1 for a result that has no rows.
+    """
 
     first: Ints
     last: Ints
@@ -21,9 +24,9 @@ class Spans:
         return Spans(self.first[which], self.last[which])
 
     def means(self, series: Floats, counted: Bools | None = None) -> Floats:
-        """Averages a series (samples, ...) over each span.
+        """Averages a series (samples, ...) over each span, giving NaN for a span with no rows.
 
-        A window takes only its `counted` rows.
+        A span of several rows averages only the rows that are True in `counted`.
         """
         found = series[self.last]
         for at in np.flatnonzero(self.first < self.last):

@@ -19,7 +19,7 @@ class StudyTable(NamedTuple):
 
 
 def study_tables(summary: Summary) -> list[StudyTable]:
-    """Returns a table for each study that was asked for."""
+    """Returns the tables of the shortlist study and the lab-rate study, if they were run."""
     found = []
     if shortlist := summary.shortlist:
         found.append(_entries(shortlist))
@@ -28,6 +28,7 @@ def study_tables(summary: Summary) -> list[StudyTable]:
 
 
 def _entries(found: ShortlistView) -> StudyTable:
+    """Returns the table of shortlisted inputs and runners-up, with how often each was picked."""
     rows = [
         [
             one.input,
@@ -47,6 +48,7 @@ def _entries(found: ShortlistView) -> StudyTable:
 
 
 def _errors(found: ShortlistView) -> StudyTable:
+    """Returns the table of the shortlisting model's RMSE for each number of inputs."""
     return StudyTable(
         "Errors against the number of inputs",
         ["Inputs", "RMSE"],
@@ -56,6 +58,7 @@ def _errors(found: ShortlistView) -> StudyTable:
 
 
 def _lab_rates(rates: list[LabRate]) -> StudyTable:
+    """Returns the table of the sensor's RMSE and coverage when it gets fewer lab results."""
     rows = [
         [
             "all" if one.share == 1 else f"1 in {1 / one.share:.0f}",

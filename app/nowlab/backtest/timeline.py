@@ -71,7 +71,7 @@ def as_samples(load: FileData, rows: Ints) -> list[dict[str, Any]]:
 
 
 def as_labels(results: Sequence[FileResult]) -> list[dict[str, Any]]:
-    """Returns the results as the API's lab results."""
+    """Converts a file's lab results into label items for an API request."""
     return [
         {
             "id": result.id,

@@ -13,9 +13,10 @@ from nowlab.services.ingest.file_selection import FileData, UpstreamSensor
 def read_upstream(
     options: CaseOptions, timezone: str, read: Callable[[CaseOptions], FileData]
 ) -> tuple[tuple[UpstreamSensor, ...], list[FileResult]]:
-    """Returns the sensors that feed this one, each after its own feeders, and their lab results.
+    """Returns the sensors that feed the backtested sensor, and all their lab results.
 
-    Each is set up as a backtest of its lab column would be. `read` reads the files for one.
+    Each sensor is listed after its own feeders, and is set up as a backtest of its lab column would
+    be. `read` reads the files with one sensor's options.
     """
     sensors: dict[str, UpstreamSensor] = {}
     results: dict[str, list[FileResult]] = {}
@@ -59,8 +60,8 @@ def with_upstream(
 def _options_of(name: str, options: CaseOptions) -> CaseOptions:
     """Returns the backtest options of the upstream sensor `name`.
 
-    It takes its tags, method, lab delay, `running`, `throughput` and `lab_time_error` from the
-    sensor that it feeds, unless `options.upstream` gives it its own.
+    That sensor inherits the tags, method, lab delay, `running`, `throughput` and `lab_time_error`
+    of the sensor that it feeds, unless `options.upstream` overrides them.
     """
     column, outline = options.column_of(name), options.outline()
     if tag_key(column) in map(tag_key, [options.target, *options.fed_targets]):

@@ -36,7 +36,7 @@ def verdict_on(
 
 
 def _on_calls(calls: OffSpecCalls) -> str:
-    """Says how many off-spec values the estimates missed, and how many they flagged falsely."""
+    """Returns a sentence on how many off-spec values were missed, and how many falsely flagged."""
     if not calls.off_spec:
         return f"No value was off spec, and it called {calls.false or 'none'} so."
     return (
