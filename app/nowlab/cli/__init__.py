@@ -81,6 +81,7 @@ app.add_typer(keys.app, name="keys")
 
 
 def main() -> None:
+    """Runs the `nowlab` command. An expected error is printed as a message, with exit code 1."""
     # Sweeping the imported libraries, again and again and at exit, would take a second.
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)
@@ -100,6 +101,7 @@ def main() -> None:
 
 
 def _fail(message: str, field: str | None = None) -> None:
+    """Prints an error, naming the command-line option for `field` if any, and exits with 1."""
     if option := option_name(field):
         message += f" The option is {option}."
     complain(message)

@@ -139,7 +139,8 @@ def delete(asset: AssetName, remote: Remote, yes: Yes = False) -> None:
 def _merged(known: AssetView, changes: dict[str, Any]) -> AssetSettings:
     """Returns the asset's settings with the changes applied.
 
-    Tags that the changes do not name keep their settings. So does the time zone, in the service.
+    Tags that the changes do not name keep their settings. A time zone that the changes do not give
+    is left unset, so that the service keeps the stored zone.
     """
     new = parse_item(AssetSettings, known.model_dump(include={"hold", "scan"}) | changes)
     named = {tag_key(tag.name) for tag in new.tag_objects}

@@ -163,6 +163,8 @@ def backtest_sensor(
 
 
 class _Facts(NamedTuple):
+    """What a backtest's summary says of the data: the start, notes and the columns' roles."""
+
     start: datetime
     notes: Sequence[str]
     roles: Mapping[str, str] = {}
@@ -170,11 +172,12 @@ class _Facts(NamedTuple):
 
 
 def _facts(case: "Case") -> _Facts:
+    """Collects the case's start time, notes and column roles for the printed summary."""
     return _Facts(to_datetime(case.start), case.notes, case.load.table.roles, case.load.lab_roles)
 
 
 def _served_upstream(client: Client, settings: SensorSettings) -> dict[str, dict[str, Any]]:
-    """Fetches the settings of the sensors that feed one, directly or through others."""
+    """Fetches, by name, the settings of every sensor that feeds this one, even indirectly."""
     found: dict[str, dict[str, Any]] = {}
     for name in settings.upstream.values():
         theirs = client.sensor(name).settings()
@@ -183,6 +186,7 @@ def _served_upstream(client: Client, settings: SensorSettings) -> dict[str, dict
 
 
 def _served_gains(client: Client, sensor: str) -> list[GainView]:
+    """Fetches a sensor's gains from the service, or an empty list if the sensor has none."""
     try:
         return client.gains(sensor).gains
     except ServiceError as error:
@@ -199,6 +203,7 @@ def _backtest_faults(
     predictions: Path | None,
     as_json: bool,
 ) -> None:
+    """Backtests a fault classifier, prints its scores, and writes diagnoses to `predictions`."""
     from nowlab.backtest.faults import backtest_faults
 
     with progress_bar("Backtest") as progress:
@@ -220,7 +225,10 @@ def _backtest_faults(
 
 
 def _write_trace(path: Path | None, trace: "EstimateSeries") -> None:
-    """Writes each estimate to a CSV file, if a path is given. `off_spec` needs a known spec."""
+    """Writes each estimate to a CSV file, if a path is given.
+
+    The column `off_spec` is written only if some estimate has that probability.
+    """
     columns = [trace.values, trace.lower, trace.upper, trace.off_spec]
     values, lower, upper, off_spec = (
         [None if math.isnan(number) else number for number in column.tolist()] for column in columns
@@ -237,6 +245,7 @@ def _write_trace(path: Path | None, trace: "EstimateSeries") -> None:
 
 
 def _write_csv(path: Path | None, header: list[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Writes the header and rows to a CSV file, or does nothing if `path` is None."""
     if path is not None:
         path.write_text(csv_text([header, *rows]), "utf-8", newline="")
 

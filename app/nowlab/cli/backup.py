@@ -55,5 +55,6 @@ def restore(
 
 
 def _amount(rows: dict[str, int]) -> str:
+    """Describes row counts by table as text, such as "2 sensors (1,500 rows)"."""
     sensors = rows.get("sensors", 0)
     return f"{sensors} sensor{'s' * (sensors != 1)} ({sum(rows.values()):,} rows)"

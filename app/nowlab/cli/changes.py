@@ -25,6 +25,10 @@ def print_changes(report: ChangeReport, dry_run: bool, as_json: bool) -> None:
 
 
 def _print_lines(report: ChangeReport, dry_run: bool) -> None:
+    """Prints each sensor or asset that is made or changed, with the changes and consequences.
+
+    After a dry run it also prints the --based-on value that applies just these changes.
+    """
     made, changed = ("Would make", "Would change") if dry_run else ("Made", "Changed")
     for one in report.changed:
         say(f"{made if one.created else changed} the {one.kind} {one.name!r}.")

@@ -60,6 +60,7 @@ class _Roles(BaseModel):
     @field_validator("inputs", mode="before")
     @classmethod
     def _split(cls, names: str) -> list[str]:
+        """Splits the text of --inputs at its commas into column names."""
         return _names(names)
 
 
@@ -70,6 +71,7 @@ def _names(text: str) -> list[str]:
 
 class Columns(LabOptions, _Roles):
     def case_options(self, start: datetime | None = None) -> "CaseOptions":
+        """Converts these options into a backtest's. Raises without --target or --labels."""
         from nowlab.backtest.case import CaseOptions
 
         if self.target is None and self.labels is None:
@@ -95,17 +97,22 @@ class Columns(LabOptions, _Roles):
         return {name: json_object(own or None, "--upstream") for name, _, own in parts}
 
     def answers(self, target: str | None = None) -> dict[str, str]:
-        """Returns what the lab's column and the --truth column are used as, by their names.
+        """Maps the names of the lab column and the --truth column to "the target" and "the truth".
 
-        `target` stands for --target where that is not given.
+        `target` is the lab column's name if --target is not given.
         """
         named = {"the truth": self.truth, "the target": self.target or target}
         return {column: use for use, column in named.items() if column}
 
     def exclusions(self) -> list[ExclusionRequest]:
+        """Parses each --exclude option into a period to exclude."""
         return list(map(parsed_exclusion, self.exclude))
 
     def lab_reading(self) -> FileQuery | None:
+        """Returns the options for reading the lab file, or None if none were given.
+
+        Raises if they were given without --labels.
+        """
         own = own_reading(self)
         if own is not None and self.labels is None:
             raise InvalidError("The options for reading a lab file need that file, as --labels.")
@@ -210,6 +217,7 @@ class ImportColumns(Columns):
     asset: Name | None = Field(None, description="The asset that a new sensor joins.")
 
     def overrides(self) -> dict[str, Any]:
+        """Returns the sensor settings that the options give, including --asset."""
         return super().overrides() | ({"asset": self.asset} if self.asset else {})
 
 
@@ -227,6 +235,7 @@ class Shortlisting(BaseModel):
     forbid: Repeated = Field((), description="Inputs that --select must not choose, with commas.")
 
     def studies(self, lab_rates: bool) -> Studies:
+        """Returns the studies that --select, --force, --forbid and --lab-rates ask for."""
         force, forbid = (
             [name for text in texts for name in _names(text)] for texts in (self.force, self.forbid)
         )
@@ -235,11 +244,15 @@ class Shortlisting(BaseModel):
 
 
 def sensor_name(given: str | None, file: Path) -> str:
+    """Returns the given sensor name, or else the file's name without its extension."""
     return given or file.stem
 
 
 def existing(client: Client, sensor: str, columns: Columns) -> SensorSettings | None:
-    """Returns the sensor's settings, if it exists. Options that contradict them are refused."""
+    """Fetches the sensor's settings, or returns None if the sensor does not exist.
+
+    Raises if the options in `columns` contradict those settings.
+    """
     found = client.find_sensor(sensor)
     if found is None:
         return None

@@ -62,4 +62,5 @@ def send_test(
 
 
 def _totals(counts: dict[str, int]) -> str:
+    """Formats counts as one line of "name number" pairs with commas between."""
     return ", ".join(f"{what} {number}" for what, number in counts.items())

@@ -179,6 +179,7 @@ def _until_settled(response: list[ResponsePoint]) -> list[ResponsePoint]:
 
 
 def _span(low: float | None, high: float | None) -> str | None:
+    """Formats a range as "1 to 2", "at least 1" or "at most 2", or None if both ends are open."""
     if low is None:
         return None if high is None else f"at most {high:.4g}"
     return f"at least {low:.4g}" if high is None else f"{low:.3g} to {high:.3g}"

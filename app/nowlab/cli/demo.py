@@ -35,6 +35,7 @@ def example(
 
 
 def _run(port: int | None, interrupts: Interrupts) -> None:
+    """Starts the demo on a scratch database, simulates its past hour, and serves until stopped."""
     from nowlab.demo.launch import scratch_demo
 
     with scratch_demo() as running:
@@ -45,6 +46,7 @@ def _run(port: int | None, interrupts: Interrupts) -> None:
 
 
 def _welcome(address: str, key: str) -> None:
+    """Prints the console's sign-in link and admin key, and what the demo will show."""
     from nowlab.demo.sensors import OVERHEAD, PENTANE_LOOP
 
     # A browser keeps what follows "#" to itself, so the key reaches no server and no log.

@@ -25,11 +25,10 @@ def import_into_scratch(
     reading: NewSensorQuery,
     span: tuple[datetime, datetime],
 ) -> list[ImportReport]:
-    """Imports the files into a throwaway service, and returns a report for each.
+    """Imports the files into a throwaway service, and returns a dry-run report for each file.
 
-    `span` is that of the history file's samples.
-
-    An asset that exists is copied first, so that the counts and refusals are the real import's.
+    `span` is the first and last time of the history file's samples. An asset that exists is copied
+    first, so that the counts and refusals are the real import's.
     """
     asset = client.find_asset(settings.asset) if settings.asset else None
     with scratch_context() as context:
@@ -43,6 +42,7 @@ def import_into_scratch(
 
 
 def _copy_settings(client: Client, context: ServiceContext, asset: AssetView) -> None:
+    """Recreates the service's asset and its sensors in the scratch database, without data."""
     settings = asset.settings()
     if settings.timezone == "UTC":  # also shown for an asset with no zone, whose sensor sets it
         settings = settings.model_copy(update={"timezone": None})
@@ -60,6 +60,7 @@ def _copy_samples(
     start: datetime | None,
     end: datetime | None,
 ) -> None:
+    """Copies the asset's samples in a time range from the service into the scratch database."""
     while start is not None:
         page = client.asset_samples(asset, start=start, end=end, limit=MAX_BATCH)
         items: list[Any] = [one.model_dump(mode="json") for one in page.samples]

@@ -51,6 +51,7 @@ def fetch(
 
 
 def _print_outcome(one: FetchView) -> None:
+    """Prints what a fetch stored, its conflicts and bad rows, and how to undo the fetch."""
     span = f"{cell(one.start)} to {cell(one.reached)}"
     ending = " It is cancelled." if one.state == "cancelled" else ""
     say(f"Stored {one.samples} new samples from {one.source}, {span}.{ending}")

@@ -66,14 +66,17 @@ def undo(
 
 
 def _owner(one: ImportView) -> str:
+    """Returns the name of the import's asset, or else the names of its sensors."""
     return one.asset or ", ".join(one.sensors)
 
 
 def _name(one: ImportView) -> str:
+    """Returns the record's kind with its file name, if any, such as "import of lab.csv"."""
     return f"{one.kind} of {one.file_name}" if one.file_name else one.kind
 
 
 def _contents(one: ImportView) -> str:
+    """Describes an import in one line: its counts that are not zero, and its time range."""
     counts = {
         "samples": one.samples + one.updated_samples,
         "lab results": one.labels,

@@ -71,9 +71,9 @@ def import_file(
 def _for_new_sensor(
     client: Client, name: str, file: Path, columns: ImportColumns, reading: FileQuery
 ) -> tuple[ImportColumns, str]:
-    """Returns the options with the lab's column named, and the time zone of the sensor to make.
+    """Returns the options with the lab column filled in, and the new sensor's time zone.
 
-    The zone is the one that is given, else the asset's, else UTC.
+    The zone is --timezone, else the asset's, else UTC. Raises without --target or --labels.
     """
     from nowlab.backtest.reading import with_target
 
@@ -89,7 +89,10 @@ def _for_new_sensor(
 
 
 def _target_column(columns: Columns) -> dict[str, Any]:
-    """Returns the import's option for a lab column that the settings give another name."""
+    """Returns {"target_column": --target} if the settings give the target another name.
+
+    Otherwise it returns an empty dict.
+    """
     own = named_target(columns.overrides())
     renamed = own and columns.target and tag_key(own) != tag_key(columns.target)
     return {"target_column": columns.target} if renamed else {}
@@ -115,9 +118,10 @@ def _add_history(
     extra: dict[str, Any],
     progress: Progress,
 ) -> list[ImportReport]:
-    """Imports the file, and then any lab file, into an existing sensor. Returns their reports."""
+    """Imports the file, then any lab file, into an existing sensor, and returns their reports."""
 
     def send(path: Path, options: Any, only: str | None = None) -> ImportReport:
+        """Uploads and imports one file. `only` limits the import to samples or to labels."""
         query = options.model_dump(mode="json") | {"dry_run": dry_run, "only": only}
         query |= extra | {"file_name": file_name(path)}
         return client.import_file(name, upload(path, progress), **query)
@@ -147,7 +151,10 @@ def _make_sensor(
     extra: dict[str, Any],
     progress: Progress,
 ) -> tuple[SensorSettings, list[ImportReport]]:
-    """Makes a sensor from the file's columns, and returns its settings and import reports."""
+    """Makes a sensor from the file's columns, and returns its settings and import reports.
+
+    With `dry_run`, the sensor is made only in a scratch database.
+    """
     from nowlab.backtest.options import settings_for
     from nowlab.backtest.reading import read_data
     from nowlab.cli.dry_run import import_into_scratch

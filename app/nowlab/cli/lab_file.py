@@ -36,7 +36,8 @@ else:
 def own_reading(options: BaseModel) -> FileQuery | None:
     """Returns the reading options that were given for the lab file alone, or None.
 
-    An empty value, as in --lab-sheet "", keeps the history file's option from applying to it.
+    An empty value, as in --lab-sheet "", stops the lab file from inheriting the history file's
+    option.
     """
     given = {
         name.removeprefix(_PREFIX): getattr(options, name) or None

@@ -69,6 +69,7 @@ def add_misdated(
 
 
 def _print_page(page: MisdatedPage) -> None:
+    """Prints a table of misdated readings, and says if more pages follow."""
     rows = [
         (
             one.arrived,

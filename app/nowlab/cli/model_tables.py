@@ -8,7 +8,7 @@ _LIVE = ["Live RMSE", "Last lab", "Scored", "Suspect"]
 
 
 def print_serving(models: list[ServingModel]) -> None:
-    """Prints a row for the version that answers for each method, and then remarks on them."""
+    """Prints a table of each method's serving version with its errors, and then remarks."""
     rows = [
         (
             *_outline(one),
@@ -24,7 +24,7 @@ def print_serving(models: list[ServingModel]) -> None:
 
 
 def print_versions(models: list[ModelView]) -> None:
-    """Prints a row for each version."""
+    """Prints a table of model versions with their labels and live errors, and then remarks."""
     short = list(map(ServingModel.of, models))
     rows = [
         (
@@ -42,15 +42,20 @@ def print_versions(models: list[ModelView]) -> None:
 
 
 def _outline(model: ModelOutline) -> tuple[object, ...]:
+    """Returns a model's first table cells: sensor, method, version and state."""
     return model.sensor, model.method, model.version, _state(model)
 
 
 def _live(model: ServingModel) -> tuple[object, ...]:
+    """Returns a model's live-score cells: RMSE, last lab value's RMSE, scored and suspects."""
     return model.live_rmse, model.last_lab_rmse, model.scored, model.suspects
 
 
 def _state(model: ModelOutline) -> str:
-    """Words a model's state. One that serves but gives no estimate is shown by its role."""
+    """Returns the text of a model's State cell, such as "pinned" or "serving, approved".
+
+    A serving model that does not give the sensor's estimate is shown by its role instead.
+    """
     state: str = "pinned" if model.pinned else "shadow" if model.shadow else model.state
     if model.state == "serving" and not model.primary:
         role = "diagnosing" if model.diagnoses else "on request"

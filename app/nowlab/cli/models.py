@@ -32,6 +32,7 @@ class Transfer(BaseModel):
     target_end: Time | None = Field(None, description="Where it ends.")
 
     def fields(self) -> dict[str, Any]:
+        """Returns the training request's transfer fields: the source, and any time ranges given."""
         spans = {
             "source_range": {"start": self.source_start, "end": self.source_end},
             "target_range": {"start": self.target_start, "end": self.target_end},
@@ -63,6 +64,7 @@ def list_models(
 
 
 def _list(remote: Remote, sensor: str | None, every: bool, as_json: bool) -> None:
+    """Prints the serving models, or with `every` all versions, of one sensor or of all sensors."""
     with remote.client() as client:
         if every:
             (print_json if as_json else print_versions)(client.models(sensor))
@@ -156,6 +158,7 @@ def _add_move(action: str, summary: str) -> None:
         force: Annotated[bool, typer.Option("--force", help="Go ahead despite a warning.")] = False,
         based_on: BasedOn = None,
     ) -> None:
+        """Sends the action to the service, prints the serving versions, and warns of lost pins."""
         with remote.client() as client:
             pinned = [one for one in client.models(sensor) if one.pinned and one.primary]
             models = client.move(action, sensor, version, method, force, based_on)

@@ -51,6 +51,7 @@ class Remote(BaseModel):
     ca_file: Path | None = Field(None, description="Certificates to trust, for a private CA.")
 
     def client(self) -> Client:
+        """Returns an API client for these options or the environment. Raises if there is no key."""
         key = self.key or key_from_environment()
         if not key:
             raise InvalidError("The service needs a key. Set NOWLAB_KEY, or give --key.")
@@ -60,7 +61,7 @@ class Remote(BaseModel):
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Spreads each parameter that is a pydantic model into one option for each of its fields."""
+    """Decorates a command so that each field of a pydantic parameter becomes a command option."""
     plain, groups = [], {}
     for parameter in inspect.signature(command).parameters.values():
         if isinstance(parameter.annotation, type) and issubclass(parameter.annotation, BaseModel):
@@ -83,6 +84,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
+        """Collects the separate options into their pydantic models, and calls the command."""
         for parameter, group in groups.items():
             fields = {
                 name: value for name in group.model_fields if (value := given.pop(name)) is not None

@@ -16,14 +16,17 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
 def say(text: str) -> None:
+    """Prints a line to standard output."""
     out.print(text, soft_wrap=True)
 
 
 def complain(message: str) -> None:
+    """Prints "Error: " and the message to standard error."""
     err.print(f"Error: {message}", soft_wrap=True)
 
 
 def warn(message: str) -> None:
+    """Prints "Warning: " and the message to standard error."""
     err.print(f"Warning: {message}", soft_wrap=True)
 
 
@@ -42,6 +45,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def cell(value: Any) -> str:
+    """Formats a value for a table: a float to 4 digits, a time in ISO 8601, and None as "-"."""
     if isinstance(value, float):
         return f"{value:.4g}"
     if isinstance(value, datetime):
@@ -51,7 +55,10 @@ def cell(value: Any) -> str:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int | None], None]]:
-    """Gives a function of work done and work in all. Until that is known, the bar pulses."""
+    """Shows a progress bar on standard error, and yields a callback `(done, total)` to update it.
+
+    The bar pulses while `total` is None.
+    """
     with Progress(console=err) as bar:
         task = bar.add_task(title, total=None)
         yield (

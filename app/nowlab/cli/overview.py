@@ -36,6 +36,7 @@ def overview(
 
 
 def _row(one: SensorOverview) -> tuple[object, ...]:
+    """Returns a sensor's row of the overview table, with its newest estimate and lab result."""
     last = one.estimate
     value, status, time = (last.value, last.status, last.time) if last else (None, None, None)
     lab = f"{one.lab.qualifier}{one.lab.value:.4g}" if one.lab else None

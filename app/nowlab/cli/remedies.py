@@ -28,7 +28,7 @@ class _Saved(BaseModel):
 
 
 def read_remedies(given: str) -> Remedy:
-    """Returns the remedies of the findings in a file, or in inline JSON, as one."""
+    """Reads screening findings from a file or inline JSON, and returns their remedies merged."""
     found = json_object(given, "The file of findings")
     if "findings" not in found:
         raise InvalidError("Remedies are read from what nowlab screen --json printed.")
@@ -41,6 +41,7 @@ def with_remedies(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(remedies: str | None, **given: Any) -> None:
+        """Calls the command, with its options changed by the --remedies file if that is given."""
         command(**(given | _as_options(read_remedies(remedies), given) if remedies else given))
 
     signature, kind = inspect.signature(command), Annotated[str | None, _OPTION]
@@ -54,9 +55,9 @@ def with_remedies(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _as_options(remedy: Remedy, given: dict[str, Any]) -> dict[str, Any]:
-    """Returns the command's options that apply a remedy, built on those that were `given`.
+    """Returns the command options that apply a remedy, merged with the options `given`.
 
-    `running` is replaced, since a remedy's condition includes the one that was screened.
+    `running` is replaced, since a remedy's condition already includes the screened condition.
     """
     if remedy.labels:
         raise InvalidError("These findings are of a sensor. Give them to nowlab sensors remedy.")
@@ -75,7 +76,10 @@ def _as_options(remedy: Remedy, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _listed(inputs: list[Any], changes: dict[str, dict[str, Any] | None]) -> list[Any]:
-    """Applies a remedy's changes to a list of inputs: None removes one, and settings add one."""
+    """Returns a list of inputs with a remedy's changes applied, by input name.
+
+    A change of None removes the input, and a dict of settings adds or replaces the input.
+    """
     changed = set(map(tag_key, changes))
     names = [one.get("name", "") if isinstance(one, dict) else one for one in inputs]
     kept = [

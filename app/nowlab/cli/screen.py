@@ -74,6 +74,10 @@ def remedy_sensor(
 def _print_screening(
     found: ScreeningView, as_json: bool, next_step: str, answers: dict[str, str] | None = None
 ) -> None:
+    """Prints a screening's findings and remedies, at most SHOWN_OF_A_KIND of each kind, or JSON.
+
+    `next_step` ends the sentence that tells the user how to apply the remedies.
+    """
     if as_json:
         print_json(found.model_copy(update={"plots": None}))
         return

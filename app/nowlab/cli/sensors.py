@@ -107,9 +107,9 @@ def set_sensor(
 
 
 def _warn_of_addresses(settings: SensorSettings) -> None:
-    """Asks the user to check the gateway addresses of a sensor that is copied to another asset.
+    """Warns the user to check the tag addresses of a sensor that is copied to another asset.
 
-    Its estimates would look sound while they came from the first asset's instruments.
+    The copy's estimates would look sound while they came from the first asset's instruments.
     """
     if named := [tag.name for tag in settings.measured_tags if tag.address]:
         warn(f"Check that the addresses of {', '.join(named)} are those of {settings.asset!r}.")

@@ -92,6 +92,7 @@ def settings_with(**options: Any) -> Settings:
 
 
 def opened(settings: Settings) -> "Database":
+    """Opens and migrates the database. Errors that an operator can fix become InvalidError."""
     from nowlab.wiring import open_database
 
     with database_errors():
@@ -121,7 +122,10 @@ def database_errors() -> Iterator[None]:
 
 @contextmanager
 def prompt_exit() -> Iterator[None]:
-    """Ends the process without the interpreter's teardown, which a compiling thread can crash."""
+    """Ends the process at once when the block finishes or raises SystemExit.
+
+    This skips the interpreter's teardown, which a compiling thread can crash.
+    """
     code = 0
     try:
         yield
@@ -134,7 +138,8 @@ def prompt_exit() -> Iterator[None]:
 def stop_event(until_input_ends: bool) -> threading.Event:
     """Returns the event that tells this process to stop.
 
-    In a child of `serve`, it is set when the parent closes its pipe, or dies.
+    With `until_input_ends`, as in a child of `serve`, the event is set when the parent closes its
+    pipe or dies, and this process starts sending the parent signs of life.
     """
     stop = threading.Event()
     if until_input_ends:

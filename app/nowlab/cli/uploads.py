@@ -24,9 +24,9 @@ def upload(path: Path, progress: Callable[[int, int | None], None]) -> Iterator[
 def say_roles(
     roles: Mapping[str, str], whose: str = "Columns", answers: Mapping[str, str] | None = None
 ) -> None:
-    """Prints the columns of each role, on one line.
+    """Prints a file's columns grouped by their role, on one line.
 
-    `answers` says what the columns that are never inputs are used as, which stands for their role.
+    `answers` maps the lab and truth columns to their use, which is shown in place of their role.
     """
     by_role = defaultdict(list)
     uses = {tag_key(column): use for column, use in (answers or {}).items()}
@@ -75,5 +75,6 @@ def print_report(report: ImportReport, answers: Mapping[str, str] | None = None)
 
 
 def say_how_to_undo(import_id: int | None) -> None:
+    """Prints the command that undoes the import, unless `import_id` is None."""
     if import_id is not None:
         say(f"To undo it: nowlab imports undo {import_id}")
