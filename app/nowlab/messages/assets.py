@@ -40,10 +40,12 @@ class AssetSettings(Message):
 
     @property
     def tag_objects(self) -> list[AssetTag]:
+        """Returns `tags` with each bare name turned into an AssetTag."""
         return [AssetTag(name=tag) if isinstance(tag, str) else tag for tag in self.tags]
 
     @model_validator(mode="after")
     def _tags_differ(self) -> Self:
+        """Refuses a tag that is named twice, ignoring letter case."""
         for key, count in Counter(tag_key(tag.name) for tag in self.tag_objects).most_common(1):
             if count > 1:
                 raise ValueError(f"tags name {key!r} twice (letter case does not count)")
@@ -66,6 +68,7 @@ class AssetView(AssetSettings):
     last_sample: datetime | None
 
     def settings(self) -> AssetSettings:
+        """Returns only the asset's settings, without its name, counts and other state."""
         return AssetSettings(**{name: getattr(self, name) for name in AssetSettings.model_fields})
 
 

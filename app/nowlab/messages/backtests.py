@@ -49,7 +49,10 @@ class Summary(Score):
 
     @property
     def partial_baselines(self) -> list[str]:
-        """Returns a sentence on any baselines that cover fewer values than the sensor."""
+        """Returns a sentence on the baselines that were scored on fewer values than the sensor.
+
+        The sentence is in a list, which is empty if there are no such baselines.
+        """
         every = self.baselines.items()
         counts = [f"{name} {one.scored}" for name, one in every if one.scored < self.scored]
         sentence = (

@@ -28,6 +28,7 @@ class Message(BaseModel):
 
 
 def _iso_time(value: Any) -> datetime:
+    """Parses ISO 8601 text into a datetime, and passes a datetime through. Else it raises."""
     if isinstance(value, datetime):
         return value
     try:
@@ -44,21 +45,27 @@ def _duration(value: Any) -> timedelta:
 
 
 def _as_seconds(value: Any) -> Any:
+    """Appends "s" to text that is a bare number, so that it parses as a duration in seconds."""
     return f"{value}s" if isinstance(value, str) and value.replace(".", "", 1).isdigit() else value
 
 
 def _id_text(value: Any) -> Any:
+    """Turns an id that was sent as an integer into text, and leaves other values unchanged."""
     return str(value) if type(value) is int else value
 
 
 def _not_dots(name: str) -> str:
+    """Returns the name, or raises if it consists only of dots."""
     if not name.strip("."):
         raise ValueError("a name needs more than dots")
     return name
 
 
 def _under_canonical_names(params: dict[str, Any]) -> dict[str, Any]:
-    """Gives each key that holds another method's params that method's canonical name."""
+    """Returns the params with each nested method's key renamed to the method's canonical name.
+
+    Raises if two keys name the same method.
+    """
     named: dict[str, Any] = {}
     for key, value in params.items():
         if (name := canonical_name(key) if isinstance(value, dict) else key) in named:
@@ -207,6 +214,7 @@ _ADVICE = {
 
 
 def _advice(error: Any) -> str:
+    """Returns plain words for one pydantic error, from _ADVICE or else from its own message."""
     if error["type"] in _ADVICE:
         return _ADVICE[error["type"]].format_map(error.get("ctx", {}))
     return str(error["msg"]).removeprefix("Value error, ")
@@ -216,6 +224,7 @@ class AllRejectedError(InvalidError):
     """A batch with no good item."""
 
     def __init__(self, rejected: list[Rejection], list_name: str) -> None:
+        """Builds the message and field from the first rejection, and keeps all the rejections."""
         first = rejected[0]
         field = ".".join(filter(None, [list_name, str(first.index), first.field]))
         super().__init__(f"Nothing was stored. {list_name}[{first.index}]: {first.detail}", field)

@@ -30,6 +30,7 @@ class SettingChange(BaseModel):
     new: Any = Field(description="Null for what is removed.")
 
     def __str__(self) -> str:
+        """Returns the change as "setting: old -> new"."""
         old, new = (
             "none" if value is None else json.dumps(value, ensure_ascii=False)
             for value in (self.old, self.new)

@@ -40,4 +40,5 @@ class SensorExtras(Message):
 
     @property
     def source(self) -> SourceSensor | None:
+        """Returns the second sensor to transfer from, or None if there is none."""
         return self.transfer.source if self.transfer else None

@@ -28,6 +28,7 @@ class FileQuery(ReadOptions):
 
 
 def parsed_json(text: Any) -> Any:
+    """Parses a string as JSON, and returns any other value unchanged."""
     return from_json(text) if isinstance(text, str) else text
 
 
@@ -44,7 +45,7 @@ class FilePairQuery(FileQuery):
 
 
 def _listable(name: Any) -> Any:
-    """Cuts a file's name to 200 printable characters, so that an odd one is not refused."""
+    """Keeps the last 200 printable characters of a file name, so that no odd name is refused."""
     return "".join(filter(str.isprintable, name))[-200:] if isinstance(name, str) else name
 
 

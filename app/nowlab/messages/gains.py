@@ -54,6 +54,7 @@ class GainView(BaseModel):
 
     @property
     def examined(self) -> bool:
+        """Returns whether the gain was checked against the history."""
         return self.cause != "not_examined"
 
     @property
@@ -63,7 +64,7 @@ class GainView(BaseModel):
 
     @property
     def support(self) -> str:
-        """Returns whether it is identified, and if not why, in a few words."""
+        """Returns a few words on whether the gain is identified, such as "no: feedback"."""
         if self.cause == "no_effect":
             return "no: no clear effect"
         if self.cause:
@@ -85,6 +86,7 @@ class GainList(BaseModel, Tabular):
     shadow_version: int | None = None
 
     def _frame_columns(self) -> Columns:
+        """Returns the columns of a data frame with one row for each input's gain."""
         kinds = {"tag": str, "gain": float, "lower": float, "upper": float, "identified": bool}
         kinds |= dict.fromkeys(("dead_time", "lag", "operating_point", "step"), float)
         return columns_of(self.gains, kinds | dict.fromkeys(("unit", "cause", "advice"), str))
@@ -123,6 +125,7 @@ class WhatIf(Answer, Tabular):
     response: list[ResponsePoint]
 
     def _frame_columns(self) -> Columns:
+        """Returns the columns of a data frame with one row for each point of the step response."""
         return columns_of(self.response, dict.fromkeys(ResponsePoint.model_fields, float))
 
 

@@ -31,6 +31,7 @@ class Page(BaseModel, Tabular):
     next: datetime | None = Field(description="The `start` of the next page, if there is one.")
 
     def to_polars(self) -> "pl.DataFrame":
+        """Returns this page as a Polars frame, and warns if more pages follow."""
         if self.next is not None:
             warnings.warn("This is only the first page. Ask with all_pages=True.", stacklevel=2)
         return super().to_polars()
@@ -46,11 +47,12 @@ class SamplePage(Page):
     samples: list[SampleView]
 
     def _frame_columns(self) -> Columns:
+        """Returns a data frame's columns: the samples' times, any batch ids, and each tag."""
         return reading_columns(self.samples, columns_of(self.samples, {"time": datetime}))
 
 
 def reading_columns(samples: Sequence[Any], found: Columns) -> Columns:
-    """Adds the samples' batch ids, if they have any, and a column for each tag."""
+    """Adds to `found` a column of any batch ids and a column for each tag, and returns `found`."""
     if any(sample.batch for sample in samples):
         found |= columns_of(samples, {"batch": str})
     for tag in dict.fromkeys(tag for sample in samples for tag in sample.values):
@@ -85,6 +87,7 @@ class FaultLabelPage(Page):
     faults: list[FaultLabelView]
 
     def _frame_columns(self) -> Columns:
+        """Returns the columns of a data frame with one row for each fault label."""
         kinds = {"id": str, "time": datetime, "end": datetime, "batch": str, "fault": str}
         return columns_of(self.faults, kinds | {"retracted": bool, "note": str})
 
@@ -110,5 +113,6 @@ class EstimatePage(Page):
     estimates: list[EstimateView]
 
     def _frame_columns(self) -> Columns:
+        """Returns a data frame's columns: each estimate, with its model's method and version."""
         models = columns_of([one.model for one in self.estimates], {"method": str, "version": int})
         return columns_of(self.estimates, ESTIMATE_COLUMNS | {"served_at": datetime}) | models

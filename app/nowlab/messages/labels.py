@@ -71,6 +71,7 @@ class LabelsRequest(Label):
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
+        """Refuses a request that has both a `labels` batch and a single label's fields."""
         stray = [name for name in Label.model_fields if getattr(self, name) is not None]
         if self.labels is not None and stray:
             raise ValueError(f"in a batch, {stray[0]} belongs in each of the labels")

@@ -30,9 +30,9 @@ class LabMargin(BaseModel):
     deciding: DecidingResults | None = None
 
     def in_words(self, zone: ZoneInfo) -> str:
-        """Words the margin so as to follow "The sensor has", as in "20% less error than...".
+        """Describes the margin in words that can follow "The sensor has": "20% less error than...".
 
-        It adds the 90% interval, and names any few results on which the answer hangs.
+        The text adds the 90% interval, and names any few results that decide the answer.
         """
         text = f"{_against(self.saved)} the best use of the lab alone, {_USES[self.rival]}"
         if self.interval is None:
@@ -57,6 +57,7 @@ def _against(saved: float) -> str:
 
 
 def _change(saved: float) -> str:
+    """Words a share of error saved as "20% less", or as "20% more" if the share is negative."""
     if saved > 0.99:
         return "over 99% less"
     return f"{abs(saved):.0%} {'less' if saved >= 0 else 'more'}"

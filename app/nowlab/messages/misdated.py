@@ -13,12 +13,14 @@ from nowlab.messages.tabular import Columns, columns_of
 
 
 def _shift(value: Any) -> Any:
+    """Parses a signed duration such as "-70s". A timedelta or "arrival" passes unchanged."""
     if isinstance(value, timedelta) or value == "arrival":
         return value
     return parse_shift(str(value))
 
 
 def _shift_text(shift: timedelta | str) -> str:
+    """Formats a time shift as text such as "-70s", and leaves "arrival" unchanged."""
     return shift if isinstance(shift, str) else format_shift(shift)
 
 
@@ -45,6 +47,7 @@ class MisdatedPage(Page):
     misdated: list[MisdatedView]
 
     def _frame_columns(self) -> Columns:
+        """Returns a data frame's columns: stamp, arrival, cause, any batch id, and each tag."""
         kinds = {"time": datetime, "arrived": datetime, "cause": str}
         return reading_columns(self.misdated, columns_of(self.misdated, kinds))
 

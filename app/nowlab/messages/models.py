@@ -116,7 +116,7 @@ class ServingModel(ModelOutline):
 
     @staticmethod
     def of(model: ModelView) -> "ServingModel":
-        """Gives the short form of a model."""
+        """Builds a model's short summary, taking the test and live errors from its metrics."""
         live = model.metrics.get("live", {})
         compared = live if model.shadow else live.get("compared", {})
         return ServingModel(
@@ -131,7 +131,7 @@ class ServingModel(ModelOutline):
 
     @property
     def mix(self) -> str | None:
-        """Words the `members`, as in "lwpls 70%, linear 30%"."""
+        """Lists the members by falling weight, as in "lwpls 70%, linear 30%", or None if none."""
         ranked = sorted((self.members or {}).items(), key=lambda member: -member[1])
         return ", ".join(f"{name} {share:.0%}" for name, share in ranked if share >= 0.005) or None
 
@@ -140,6 +140,7 @@ class ServingList(BaseModel, Tabular):
     models: list[ServingModel]
 
     def _frame_columns(self) -> Columns:
+        """Returns the columns of a data frame with one row for each serving model."""
         texts = dict.fromkeys(["sensor", "method", "state", "member_of"], str)
         errors = dict.fromkeys(["test_rmse", "live_rmse", "last_lab_rmse"], float)
         kinds = texts | {"version": int, "primary": bool, "weight": float, "rows": int} | errors

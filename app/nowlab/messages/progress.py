@@ -10,4 +10,5 @@ from pydantic_core import to_json
 
 
 def event_line(event: str, **fields: Any) -> bytes:
+    """Encodes an event's name and fields as one line of JSON. NaN and infinity become null."""
     return to_json({"event": event, **fields}, inf_nan_mode="null") + b"\n"

@@ -43,9 +43,10 @@ def parse_flows(
     volume: str | float | None,
     inputs: tuple[tuple[str, str | None], ...],
 ) -> Mapping[str, Formula]:
-    """Returns the formula of each setting that is given as text, by the setting's name.
+    """Parses the throughput and the tank's inflow and volume into formulas, by setting name.
 
-    `inputs` has each input's name and formula. A setting may be such a name, with no backticks.
+    Only settings given as text are included. `inputs` has each input's name and formula, since a
+    setting may be an input's name, with no backticks.
     """
     named = {tag_key(name): formula or f"`{name}`" for name, formula in inputs}
     found = {}
@@ -59,5 +60,8 @@ def parse_flows(
 
 
 def needs_unmixed_copy(setting: str, tank: TankSettings | None) -> bool:
-    """Says whether the setting gets an input of its own, since a tank mixes all the others."""
+    """Returns whether the setting is the throughput of a sensor that has a tank.
+
+    The throughput then needs a model input of its own, since the tank mixes all other inputs.
+    """
     return setting == THROUGHPUT and tank is not None

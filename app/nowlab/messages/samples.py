@@ -57,6 +57,7 @@ class Addressed(Message):
 
     @model_validator(mode="after")
     def _one_address(self) -> Self:
+        """Requires exactly one of `sensor` and `asset`."""
         if (self.sensor is None) == (self.asset is None):
             raise ValueError("give either sensor or asset")
         return self
@@ -129,6 +130,7 @@ class SampleQuery(Message):
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
+        """Requires either `values` or `samples`, and refuses `time` or `batch` beside `samples`."""
         if (self.values is None) == (self.samples is None):
             raise ValueError("give either values, or samples for a batch")
         if self.samples is not None and (self.time or self.batch):
@@ -136,6 +138,7 @@ class SampleQuery(Message):
         return self
 
     def items(self) -> list[Sample]:
+        """Returns the request's samples as a list, with one item if a single sample was sent."""
         if self.samples is not None:
             return self.samples
         return [Sample.model_construct(time=self.time, values=self.values or {}, batch=self.batch)]
@@ -150,6 +153,7 @@ class PredictRequest(SampleQuery, Addressed):
 
     @model_validator(mode="after")
     def _method_of_one_sensor(self) -> Self:
+        """Refuses a `method` in a request that is addressed to an asset."""
         if self.asset is not None and self.method is not None:
             raise ValueError("method goes with sensor; each sensor of an asset has its own")
         return self
@@ -163,6 +167,7 @@ class ReasonView(BaseModel):
     more_tags: int | None = omitted_if_empty()  # how many others have this code, and are not listed
 
     def __str__(self) -> str:
+        """Returns the reason's code, followed by any tag in brackets."""
         return f"{self.code} ({self.tag})" if self.tag else self.code
 
 
@@ -225,6 +230,7 @@ class Prediction(Answer):
 
     @property
     def fault(self) -> str | None:
+        """Returns the diagnosed fault class, or None if there is no diagnosis."""
         return self.diagnosis.fault if self.diagnosis else None
 
 
@@ -235,6 +241,7 @@ class Predictions(BaseModel, Tabular):
     rejected: list[Rejection]
 
     def _frame_columns(self) -> Columns:
+        """Returns the columns of a data frame with one row for each estimate."""
         return columns_of(self.predictions, ESTIMATE_COLUMNS | {"sensor": str})
 
 

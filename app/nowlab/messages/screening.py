@@ -35,7 +35,7 @@ class Remedy(Message):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Returns its changes to a sensor's settings."""
+        """Returns the remedy's changes to a sensor's settings: `running` and `inputs`."""
         return self.model_dump(include={"running", "inputs"})
 
     @staticmethod
@@ -104,11 +104,12 @@ class ScreeningView(BaseModel):
 
     @property
     def remedy(self) -> Remedy:
-        """Returns the remedies of all its findings as one."""
+        """Returns the remedies of all the findings, merged into one remedy."""
         return Remedy.joined(one.remedy for one in self.findings)
 
     @property
     def headline(self) -> str:
+        """Returns a sentence that counts the findings, the samples and the lab results."""
         count = len(self.findings)
         found = f"{count} finding{'s' * (count > 1)}" if count else "No finding"
         return f"{found} in {self.samples} samples and {self.results} lab results."

@@ -20,10 +20,10 @@ def changed_settings(
 ) -> dict[str, Any]:
     """Applies changes to a sensor's settings, and returns the result as JSON values.
 
-    As a list, `inputs` names them all, and a bare name keeps what that input had. As an object, it
-    changes the keys that it gives of the inputs that it names, and adds those with a formula, a
-    sensor or a kind. Null removes one. `bias`, `tank` and a `target` with no name likewise change
-    only the keys that they give.
+    A list under `inputs` replaces all inputs, and an input given as a bare name keeps its settings.
+    An object under `inputs` changes only the given keys of the named inputs: it adds an input that
+    has a formula, a sensor or a kind, and null removes an input. `bias`, `tank` and a `target` with
+    no name likewise change only the keys given.
     """
     after = {**before, **without_sensor_state(changes)}
     known = {_key(tag): tag for tag in before.get("inputs", ())}
@@ -43,7 +43,7 @@ def changed_settings(
 
 
 def named_target(changes: Mapping[str, Any]) -> str | None:
-    """Returns the name that these settings give the target, or None if they give it none."""
+    """Returns the target's name in these settings, or None if they name no target."""
     target = changes.get("target")
     name = target.get("name") if isinstance(target, dict) else target
     return str(name) if name else None
@@ -64,22 +64,23 @@ def rename_pairs(text: str) -> list[tuple[str, str]]:
 
 
 def _key(tag: str | dict[str, Any]) -> str:
+    """Returns the case-insensitive key of a tag, given as a name or as a dict of settings."""
     return tag_key(tag if isinstance(tag, str) else tag["name"])
 
 
 def _kept(known: dict[str, Any], former: dict[str, str], tag: Any) -> Any:
-    """Gives an input that is listed as a bare name the settings that it had before.
+    """Returns an input that is listed as a bare name with its earlier settings restored.
 
-    `known` has the earlier inputs by key, and `former` the old key of each renamed one.
+    `known` has the earlier inputs by key, and `former` the old key of each renamed input.
     """
     had = known.get(former.get(_key(tag), _key(tag))) if isinstance(tag, str) else None
     return had | {"name": tag} if isinstance(had, dict) else tag
 
 
 def _amended(known: dict[str, Any], former: dict[str, str], changes: dict[str, Any]) -> list[Any]:
-    """Returns the list of inputs after changes by name, which may alter, add or remove one.
+    """Returns the list of inputs after `changes`, which alter, add or remove inputs by name.
 
-    `known` has the earlier inputs by key, and `former` the old key of each renamed one.
+    `known` has the earlier inputs by key, and `former` the old key of each renamed input.
     """
     tags = dict(known)
     for name, fields in changes.items():
@@ -101,6 +102,6 @@ def _amended(known: dict[str, Any], former: dict[str, str], changes: dict[str, A
 
 
 def _with(tag: str | dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-    """Returns a tag's settings with these fields changed. Null takes one back to its default."""
+    """Returns a tag's settings with these fields changed. None resets a field to its default."""
     had = {"name": tag} if isinstance(tag, str) else tag
     return {field: value for field, value in (had | fields).items() if value is not None}

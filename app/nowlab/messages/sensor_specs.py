@@ -22,12 +22,16 @@ from nowlab_models import data
 def sensor_spec(
     settings: SensorSettings, method: str | None = None, params: dict[str, Any] | None = None
 ) -> data.SensorSpec:
-    """Returns the spec for `method`, by default the sensor's own. It has only the given params."""
+    """Converts a sensor's settings into the `SensorSpec` that a model is trained with.
+
+    `method` defaults to the sensor's. The spec has only the `params` given here, not the sensor's.
+    """
     batch, target = settings.batch, settings.target_tag
     offsets = sorted({at.total_seconds() for at in batch.offsets}) if batch else []
     names = {tag_key(tag.name): tag.name for tag in (*settings.measured_tags, *settings.input_tags)}
 
     def spelling(name: str) -> str:
+        """Returns a tag's name in the letter case that the sensor's settings use."""
         return names[tag_key(name)]
 
     own = [_model_input(tag, spelling) for tag in settings.input_tags]
@@ -48,6 +52,7 @@ def sensor_spec(
 
 
 def _model_input(tag: TagSettings, spelling: Callable[[str], str]) -> data.Tag:
+    """Converts an input's settings into a model's spectrum, calculated, category or plain tag."""
     if tag.channels:
         return data.SpectrumTag(tag.name, channels=tag.channel_names)
     if tag.formula:
@@ -57,7 +62,10 @@ def _model_input(tag: TagSettings, spelling: Callable[[str], str]) -> data.Tag:
 
 
 def _running_tag(settings: SensorSettings, spelling: Callable[[str], str]) -> data.Tag | None:
-    """Returns `running` as limits on an input, or else as a formula that is true while it runs."""
+    """Converts the `running` setting into a model tag, or returns None if it is not set.
+
+    The tag is an input with limits, or else a formula that is true while the plant runs.
+    """
     running = settings.running
     if not isinstance(running, Running):
         if (formula := settings.running_formula) is None:
@@ -85,9 +93,9 @@ def _with_flows(
     every = list(inputs)
 
     def input_for(name: str, expression: data.Expression, own: bool = False) -> str:
-        """Returns the name of the input with this expression, which is added if it is new.
+        """Returns the name of the input with this expression, adding the input if it is new.
 
-        With `own` it is always added.
+        With `own`, a new input is always added.
         """
         for tag in () if own else every:
             if expression == getattr(tag, "formula", tag.name):

@@ -64,6 +64,7 @@ class SensorView(SensorSettings):
     )
 
     def settings(self) -> SensorSettings:
+        """Returns only the sensor's settings, without its name, counts and other state."""
         return SensorSettings(**{name: getattr(self, name) for name in SensorSettings.model_fields})
 
 

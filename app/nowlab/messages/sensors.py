@@ -55,6 +55,7 @@ DEFAULT_SCAN = timedelta(seconds=0.5)
 
 
 def _known_zone(name: str) -> str:
+    """Returns the name, or raises if it is not a known time zone."""
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -74,6 +75,7 @@ class Running(Message):
 
     @model_validator(mode="after")
     def _has_limit(self) -> Self:
+        """Requires `above`, `below` or both, and that `above` is the smaller."""
         if ordered((self.above, self.below)) == (None, None):
             raise ValueError("give above, below or both")
         return self
@@ -102,6 +104,7 @@ class LabSchedule(Message):
 
     @model_validator(mode="after")
     def _takes_time(self) -> Self:
+        """Refuses a zero interval between lab samples."""
         if not self.every:
             raise ValueError("every must be longer than 0, such as 8h")
         return self
@@ -230,14 +233,17 @@ class SensorSettings(Message):
 
     @property
     def input_tags(self) -> list[TagSettings]:
+        """Returns the inputs, with each bare name turned into default tag settings."""
         return [_as_tag(tag) for tag in self.inputs]
 
     @property
     def target_tag(self) -> TargetSettings | None:
+        """Returns the target as settings, even if given as a bare name, or None if unset."""
         return TargetSettings(name=self.target) if isinstance(self.target, str) else self.target
 
     @property
     def analyser_tags(self) -> list[AnalyserSettings]:
+        """Returns the analysers, with each bare name turned into default settings."""
         return [
             AnalyserSettings(name=one) if isinstance(one, str) else one for one in self.analysers
         ]
@@ -254,11 +260,12 @@ class SensorSettings(Message):
 
     @property
     def upstream(self) -> dict[str, str]:
-        """Names the sensor behind each input that is another's estimate, by the input's name."""
+        """Maps each input that is another sensor's estimate to the name of that sensor."""
         return {tag.name: tag.sensor for tag in self.input_tags if tag.sensor}
 
     @property
     def running_formula(self) -> Formula | None:
+        """Returns `running` parsed, or None if it is unset or is a tag with limits."""
         return parse_formula(self.running) if isinstance(self.running, str) else None
 
     @property
@@ -278,7 +285,10 @@ class SensorSettings(Message):
 
     @property
     def grade_tag(self) -> str | None:
-        """Returns the tag that says which grade's spec holds."""
+        """Returns the name of the tag that holds the grade, or None unless the spec is by grade.
+
+        The tag is `target.grade`, or else the only category input.
+        """
         target = self.target_tag
         if target is None or not isinstance(target.spec, dict):
             return None
@@ -287,9 +297,10 @@ class SensorSettings(Message):
 
     @property
     def measured_tags(self) -> list[AssetTag]:
-        """Returns every asset tag that the sensor reads, once.
+        """Returns every asset tag that the sensor reads, once each.
 
-        Calculated and fed inputs are not tags.
+        These are inputs, analysers, tags in formulas, and the `running` and grade tags. Calculated
+        inputs and other sensors' estimates are not tags.
         """
         calculated = set(map(tag_key, [*self.formulas, *self.upstream]))
         mentions = [one for formula in self.all_formulas for one in formula.mentions]
@@ -310,10 +321,10 @@ class SensorSettings(Message):
 
     @property
     def standing_keys(self) -> set[str]:
-        """Returns the keys of the tags whose reading may rightly stay the same for long.
+        """Returns the keys of the tags whose reading may rightly stay constant for a long time.
 
-        These are read, but are no inputs, no `running` tag, and in formulas only compared by == or
-        !=. Analysers and flags are examples.
+        Such a tag is read, but is neither an input nor the `running` tag, and formulas only compare
+        it by == or !=. Analysers and flags are examples.
         """
         mentions = [one for formula in self.all_formulas for one in formula.mentions]
         moving = [one.name for one in mentions if not one.compared]
@@ -323,7 +334,7 @@ class SensorSettings(Message):
 
     @property
     def declared(self) -> dict[int, data.Declaration]:
-        """Returns what was declared of each input that has a declaration, by the input's index."""
+        """Returns the declared gain bounds, dead time, lag or handle of inputs, by input index."""
         every = enumerate(tag.declaration for tag in self.input_tags)
         return {index: one for index, one in every if one != data.Declaration()}
 
@@ -336,15 +347,20 @@ class SensorSettings(Message):
         return self.model_copy(update={"inputs": tags})
 
     def input_tag(self, name: str) -> TagSettings | None:
+        """Returns the settings of the input with this name, in any letter case, or None."""
         return next((tag for tag in self.input_tags if tag_key(tag.name) == tag_key(name)), None)
 
     @property
     def target_key(self) -> str:
+        """Returns the case-insensitive key of the target's name, or "" if there is no target."""
         return tag_key(self.target_tag.name) if self.target_tag else ""
 
     @model_validator(mode="after")
     def _tags_agree(self) -> Self:
-        """Refuses too many spectra, and a name that is used twice among inputs and target."""
+        """Refuses too many spectra, and a name used twice among inputs, target and analysers.
+
+        It also refuses analysers on a batch sensor, or together with bias limits.
+        """
         if len(spectra := self.spectra) > MAX_SPECTRA:
             raise ValueError(f"at most {MAX_SPECTRA} inputs can be spectra")
         keys = Counter(tag_key(tag.name) for tag in self.input_tags)
@@ -366,13 +382,14 @@ class SensorSettings(Message):
 
     @model_validator(mode="after")
     def _formulas_fit(self) -> Self:
-        """Refuses too many formulas, and one that names something that it cannot read."""
+        """Refuses too many formulas, and a formula that reads the target or misuses an input."""
         formulas, running = self.formulas, self.running_formula
         if len(formulas) > MAX_CALCULATED:
             raise ValueError(f"at most {MAX_CALCULATED} inputs can be calculated")
         tags = {tag_key(tag.name): tag for tag in self.input_tags}
 
         def check(setting: str, formula: Formula, is_new_input: bool) -> None:
+            """Raises if the setting's formula reads the target or misuses an input."""
             for mention in formula.mentions:
                 why = _misuse(tags.get(tag_key(mention.name)), mention, is_new_input)
                 if tag_key(mention.name) == self.target_key:
@@ -392,7 +409,11 @@ class SensorSettings(Message):
 
     @model_validator(mode="after")
     def _categories_fit(self) -> Self:
-        """Refuses too many categories or tags, and a spec by grade with no grade to go by."""
+        """Refuses too many categories or tags, and a spec by grade that has no grade tag.
+
+        It also refuses a target that is read as a tag, and `running` limits on a category or a
+        spectrum.
+        """
         inputs, target, measured = self.input_tags, self.target_tag, self.measured_tags
         categories = sum(tag.is_category for tag in inputs)
         if categories > MAX_CATEGORIES or categories == len(inputs):
@@ -416,7 +437,10 @@ class SensorSettings(Message):
 
     @model_validator(mode="after")
     def _can_be_fed(self) -> Self:
-        """Refuses the settings that a sensor which another one feeds cannot have."""
+        """Refuses settings that conflict with having another sensor's estimate as an input.
+
+        These are a batch, analysers, a tank, `running` on the estimate, and the same sensor twice.
+        """
         if not (upstream := self.upstream):
             return self
         if len(set(upstream.values())) < len(upstream):
@@ -432,7 +456,11 @@ class SensorSettings(Message):
 
     @model_validator(mode="after")
     def _can_be_kept(self) -> Self:
-        """Refuses bias limits and declarations that this kind of sensor could not honour."""
+        """Refuses bias limits and declarations that this kind of sensor could not honour.
+
+        Bias limits need `adapt: bias`, and at most MAX_DECLARED inputs can have a declaration. A
+        batch sensor can have no declaration, throughput, tank or `lab_time_error`.
+        """
         if self.bias is not None and self.adapt != "bias":
             raise ValueError(
                 "bias limits need a sensor in which only the bias adapts; else all of it moves"
@@ -481,10 +509,12 @@ def _stored_as(tag: TagSettings) -> Sequence[AssetTag]:
 
 @lru_cache(maxsize=16)
 def _channel_tags(names: tuple[str, ...], hold: timedelta | None) -> list[AssetTag]:
+    """Returns a cached asset tag, with this hold, for each channel name of a spectrum."""
     return [AssetTag.model_construct(name=name, hold=hold) for name in names]
 
 
 def _as_tag(tag: str | TagSettings) -> TagSettings:
+    """Returns an input's settings, which are the defaults if the input is a bare name."""
     return _plain_tag(tag) if isinstance(tag, str) else tag
 
 

@@ -21,6 +21,7 @@ _ASSET_STATE = AssetView.model_fields.keys() - AssetSettings.model_fields.keys()
 
 
 def _without(keys: set[str], document: Any) -> Any:
+    """Returns a mapping without these keys, and any other value unchanged."""
     if not isinstance(document, Mapping):
         return document
     return {key: value for key, value in document.items() if key not in keys}
@@ -34,7 +35,10 @@ AssetDocument = Annotated[AssetSettings, BeforeValidator(without_asset_state)]
 
 
 def is_complete(document: Mapping[str, Any]) -> bool:
-    """Tells whether a document has every setting that is always shown, and so replaces all."""
+    """Returns whether a document has every sensor setting that is always shown.
+
+    Such a document replaces all of a sensor's settings, and is not merged into them.
+    """
     fields = SensorSettings.model_fields
     return all(name in document for name, field in fields.items() if field.exclude_if is None)
 

@@ -42,6 +42,7 @@ def columns_of(items: Sequence[object], kinds: Mapping[str, type]) -> Columns:
     """Returns a column for each named attribute of the items. A list becomes text with commas."""
 
     def cell(value: Any) -> Any:
+        """Joins a list into text with commas, and returns any other value unchanged."""
         return ", ".join(map(str, value)) if isinstance(value, list) else value
 
     return {

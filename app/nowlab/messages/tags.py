@@ -25,6 +25,7 @@ _OF_ESTIMATES = {"name", "unit", "sensor", "gain", "limits", "critical"}
 
 
 def ordered(limits: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    """Returns the (low, high) limits unchanged, or raises if low is not below high."""
     low, high = limits
     if low is not None and high is not None and low >= high:
         raise ValueError("the low limit must be below the high one")
@@ -39,11 +40,13 @@ def _bounds(gain: tuple[float | None, float | None]) -> tuple[float | None, floa
 
 
 def open_ended(ends: tuple[float | None, float | None]) -> tuple[float, float]:
+    """Returns (low, high) with a missing end replaced by minus or plus infinity."""
     low, high = ends
     return -inf if low is None else low, inf if high is None else high
 
 
 def _parsed(text: str) -> str:
+    """Returns a formula's text after checking that it parses."""
     return parse_formula(text).text
 
 
@@ -108,6 +111,7 @@ class LimitedTag(AssetTag):
     )
 
     def for_models(self) -> data.Tag:
+        """Returns the tag as models take it: its name and limits, with open ends infinite."""
         return data.Tag(self.name, *open_ended(self.limits))
 
 
@@ -124,6 +128,7 @@ class TargetSettings(LimitedTag):
 
     @model_validator(mode="after")
     def _grades_differ(self) -> Self:
+        """Refuses a repeated or invalid grade in `spec`, and `grade` without a spec by grade."""
         codes = list(map(category_reading, self.spec)) if isinstance(self.spec, dict) else []
         if len(set(codes)) < len(codes) or any(map(isnan, codes)):
             raise ValueError("spec names a grade twice, or one that is taken as a bad reading")
@@ -175,13 +180,17 @@ class TagSettings(LimitedTag):
 
     @property
     def channel_names(self) -> tuple[str, ...]:
-        """Returns the tags that a spectrum is stored as, and none for another input."""
+        """Returns the names of a spectrum's channel tags, or () if the input is no spectrum."""
         if isinstance(self.channels, int):
             return numbered_channels(self.name, self.channels)
         return tuple(self.channels or ())
 
     @property
     def declaration(self) -> data.Declaration:
+        """Returns the input's declared gain bounds, dead time, lag and handle flag, for models.
+
+        An input that is another sensor's estimate declares only gain bounds.
+        """
         if self.sensor:
             return data.EstimatedInput(open_ended(self.gain or (None, None)))
         dead_time, lag = (
@@ -191,6 +200,7 @@ class TagSettings(LimitedTag):
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
+        """Refuses settings that a formula, estimate, category or spectrum input cannot have."""
         if self.formula and (self.address or self.hold is not None or self.is_category):
             raise ValueError("a calculated input is a number, and has no address or hold")
         if self.sensor and (given := self.model_dump(exclude_defaults=True).keys() - _OF_ESTIMATES):
