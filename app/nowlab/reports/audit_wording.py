@@ -25,6 +25,7 @@ _BLANK: tuple[Any, ...] = None, "", [], {}, [None, None]
 
 
 def action_in_words(action: str) -> str:
+    """Returns an audit action's code as words, such as "model pinned" for "model.pin"."""
     return _ACTIONS.get(action) or action.replace(".", " ").replace("_", " ")
 
 
@@ -32,6 +33,7 @@ def detail_in_words(detail: Mapping[str, Any], zone: ZoneInfo) -> str:
     """Words an audit entry's detail in the plant's time zone, with a line for each change."""
 
     def in_zone(found: re.Match[str]) -> str:
+        """Rewrites a matched UTC time as local time, or leaves it if it is no valid time."""
         with suppress(ValueError, OverflowError):  # an id or a note may only look like a time
             return local_text(to_micros(datetime.fromisoformat(found[0])), zone)
         return found[0]
@@ -42,7 +44,10 @@ def detail_in_words(detail: Mapping[str, Any], zone: ZoneInfo) -> str:
 
 
 def _change(text: str) -> str:
-    """Rewords `setting: old -> new`, whose values are JSON. A name may contain those marks too."""
+    """Rewords `setting: old -> new`, whose values are JSON, with plain values and an arrow.
+
+    It tries each split, since a name may contain ": " or " -> ". Other text is returned unchanged.
+    """
     for colon in re.finditer(": ", text):
         for arrow in re.compile(" -> ").finditer(text, colon.end()):
             values = text[colon.end() : arrow.start()], text[arrow.end() :]
@@ -53,6 +58,7 @@ def _change(text: str) -> str:
 
 
 def _entries(entries: Mapping[str, Any]) -> str:
+    """Formats a mapping as "name: value; name: value", leaving out blank values."""
     given = ((name, value) for name, value in entries.items() if value not in _BLANK)
     return "; ".join(f"{name.replace('_', ' ')}: {_plain(value)}" for name, value in given)
 

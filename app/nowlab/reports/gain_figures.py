@@ -21,7 +21,11 @@ _TIME_UNITS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
 
 
 def effects_figure(gains: Sequence[GainView], quantity: str) -> str:
-    """Draws each gain times its input's step, since gains in different units share no scale."""
+    """Draws as SVG the settled effect of a usual step in each input, with its 90% interval.
+
+    The effect is the gain times the step, since gains in different units share no scale. Only the
+    SHOWN_GAINS largest effects are drawn.
+    """
     shown = sorted(gains, key=lambda one: -abs(one.gain * one.step))[:SHOWN_GAINS]
     effects = [
         [(one.gain if end is None else end) * one.step for end in (one.lower, one.gain, one.upper)]
@@ -48,7 +52,7 @@ def effects_figure(gains: Sequence[GainView], quantity: str) -> str:
 
 
 def response_figure(response: Sequence[ResponsePoint], title: str) -> str:
-    """Draws what the steps add to the course that the estimate would have taken."""
+    """Draws a step response as SVG: the estimate with the steps, less the estimate without."""
     height, longest = 300, response[-1].after or 1.0
     unit = next((name for name, size in _TIME_UNITS.items() if longest >= 3 * size), "s")
     times = [point.after / _TIME_UNITS[unit] for point in response]

@@ -22,11 +22,12 @@ WIDTH, HEIGHT = 920, 240
 
 
 def is_outside(point: ChartPoint, limits: ControlLimits | None) -> bool:
+    """Returns whether the point's error lies outside the control limits, if there are any."""
     return limits is not None and not limits.lower <= point.error <= limits.upper
 
 
 def control_chart(found: LabComparison, trend: Trend, zone: ZoneInfo, quantity: str) -> str:
-    """Draws each error over time, between the control limits."""
+    """Draws as SVG each error over time with the control limits, marking errors outside them."""
     limits, levels = found.limits, [("ideal", 0.0)]
     if limits is not None:
         levels += [("centre", limits.centre), ("limit", limits.lower), ("limit", limits.upper)]
@@ -45,7 +46,7 @@ def control_chart(found: LabComparison, trend: Trend, zone: ZoneInfo, quantity: 
 
 
 def bias_figure(bias: Envelope, trend: Trend, zone: ZoneInfo, quantity: str) -> str:
-    """Draws the lab's correction over time."""
+    """Draws as SVG the bias, which is the lab's correction to the model, over time."""
     x, y = _axes(trend, [*bias.low, *bias.high, 0.0])
     in_time = sorted(range(len(bias.times)), key=bias.times.__getitem__)  # not batch by batch
     points = " ".join(
@@ -60,9 +61,11 @@ def bias_figure(bias: Envelope, trend: Trend, zone: ZoneInfo, quantity: str) -> 
 
 
 def _axes(trend: Trend, values: Iterable[float | None]) -> tuple[Axis, Axis]:
+    """Returns an x axis over the trend's time range, and a y axis that covers the values."""
     x = Axis(trend.start.timestamp(), trend.end.timestamp(), LEFT, WIDTH - RIGHT)
     return x, Axis.around(values, HEIGHT - BOTTOM, TOP)
 
 
 def _level(kind: str, x: Axis, pixel: float) -> str:
+    """Returns an SVG horizontal line across the plot at height `pixel`, with CSS class `kind`."""
     return f'<path class="{kind}" d="M{x.start},{pixel}H{x.end}"/>'

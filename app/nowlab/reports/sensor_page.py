@@ -35,10 +35,13 @@ RUN_CHANCE = 0.01  # that errors with no bias give so long a run with one sign
 
 
 def render_sensor_report(report: SensorReport) -> str:
+    """Returns a sensor's report as one self-contained HTML page."""
     return _Page(report).render()
 
 
 class _Page:
+    """Renders a sensor's report as HTML. A section with nothing to show is rendered as ""."""
+
     def __init__(self, report: SensorReport) -> None:
         target = report.settings.target_tag
         self._report = report
@@ -47,6 +50,7 @@ class _Page:
         self._total = sum(one.seconds for one in report.statuses)
 
     def render(self) -> str:
+        """Returns the whole HTML page: the verdict, and then every section."""
         report, title = self._report, f"Report on {self._report.sensor}"
         scope = f"{self._time(report.start)} to {self._time(report.end)} ({self._zone.key})"
         parts = [
@@ -67,7 +71,7 @@ class _Page:
         return page(title, parts)
 
     def _verdict(self) -> str:
-        """Returns the opening sentences: how it did against the lab, and how long it was good."""
+        """Returns the opening sentences: accuracy against the lab, and the share of good time."""
         report, sentences = self._report, []
         times = {one.status: one.seconds for one in report.statuses}
         if report.trend is None:
@@ -86,6 +90,7 @@ class _Page:
         return " ".join([*sentences, f"It was good for {running} of the time that it estimated."])
 
     def _accuracy_verdict(self, found: LabComparison) -> str:
+        """Returns sentences on the sensor's RMSE, and whether it beats using the lab alone."""
         own = found.sensor
         text = (
             f"Against {_counted(own.results, 'lab result')} its RMSE was "
@@ -96,6 +101,7 @@ class _Page:
         return f"{text}. {ANSWERS[found.margin.worth]} It had {found.margin.in_words(self._zone)}"
 
     def _trend(self) -> str:
+        """Returns the section that plots the estimates and lab results over time."""
         trend = self._report.trend
         if trend is None or not _any_number(trend.estimates.low):
             return ""
@@ -108,6 +114,7 @@ class _Page:
         return section("Trend", figure + paragraph(caption, "quiet"))
 
     def _against_lab(self) -> str:
+        """Returns the section that tabulates the errors of the sensor and of lab-only baselines."""
         report, found = self._report, self._report.against_lab
         if report.diagnoses_only:
             return ""
@@ -132,6 +139,7 @@ class _Page:
         return section("Against the lab", listed + paragraph(caption, "quiet"))
 
     def _off_spec(self) -> str:
+        """Returns the section that counts right, missed and false off-spec calls."""
         found = self._report.against_lab
         if found is None or (calls := found.off_spec) is None:
             return ""
@@ -152,6 +160,7 @@ class _Page:
         return section("Off-spec calls", listed + paragraph(caption, "quiet"))
 
     def _control_chart(self) -> str:
+        """Returns the section with the control chart of the errors, and what the chart shows."""
         found, trend = self._report.against_lab, self._report.trend
         if found is None or trend is None:
             return ""
@@ -159,7 +168,7 @@ class _Page:
         return section("Control chart of the errors", figure + self._signals(found))
 
     def _signals(self, found: LabComparison) -> str:
-        """Words what the control chart shows: errors outside its limits, and a run of one sign."""
+        """Returns HTML on the errors outside the control limits, and any long run of one sign."""
         if (limits := found.limits) is None:
             return paragraph("There are too few results for control limits.", "quiet")
         outside = [point for point in found.points if is_outside(point, limits)]
@@ -178,6 +187,7 @@ class _Page:
         return paragraph(text) + listed
 
     def _bias(self) -> str:
+        """Returns the section that plots the bias over time."""
         trend = self._report.trend
         if trend is None or trend.bias is None or not _any_number(trend.bias.low):
             return ""
@@ -189,6 +199,7 @@ class _Page:
         return section("Bias trend", figure + paragraph(caption, "quiet"))
 
     def _statuses(self) -> str:
+        """Returns the section that tabulates the time spent in each status, with the causes."""
         report = self._report
         if not report.statuses:
             return ""
@@ -211,6 +222,7 @@ class _Page:
         return section("Time in each status", listed + paragraph(caption, "quiet"))
 
     def _causes(self, status: StatusTime) -> str:
+        """Returns a line for each cause of a status, with its duration and the tags it named."""
         return "\n".join(
             f"{_in_words(one.code)}: {_duration(one.seconds)}"
             + (f" ({', '.join(one.tags)})" if one.tags else "")
@@ -218,6 +230,7 @@ class _Page:
         )
 
     def _diagnoses(self) -> str:
+        """Returns the section that tabulates the time spent in each diagnosed fault class."""
         rows = [
             (name, self._share(seconds), _duration(seconds))
             for name, seconds in self._report.diagnoses.items()
@@ -252,6 +265,7 @@ class _Page:
         return section("Gains", table(header, rows) + paragraph(" ".join(caption), "quiet"))
 
     def _analysers(self) -> str:
+        """Returns the section that tabulates each analyser's present state, offset and noise."""
         rows = [
             (
                 one.name,
@@ -267,6 +281,7 @@ class _Page:
         return section("Analysers, as they are now", listed) if rows else ""
 
     def _exclusions(self) -> str:
+        """Returns the section that lists the excluded periods, with who excluded each and why."""
         rows = [
             (
                 f"{self._time(one.start)} to\n{self._time(one.end)}",
@@ -279,6 +294,7 @@ class _Page:
         return section("Excluded periods", listed) if rows else ""
 
     def _changes(self) -> str:
+        """Returns the section that lists people's changes, and counts the service's own."""
         report = self._report
         rows = [
             (
@@ -295,6 +311,7 @@ class _Page:
         return section("Who changed what", content or paragraph("Nothing was changed."))
 
     def _method(self) -> str:
+        """Returns the closing section: notes, how results are scored, and nowlab's version."""
         scoring = (
             "Each lab result is scored against the estimate that was served for its sample, or "
             "else the last number before it; a composite against their mean. Suspect results "
@@ -310,16 +327,18 @@ class _Page:
         return section("About this report", bullets(notes))
 
     def _time(self, moment: datetime) -> str:
+        """Formats a time to the minute, in the sensor's time zone."""
         return f"{moment.astimezone(self._zone):%Y-%m-%d %H:%M}"
 
     def _share(self, seconds: float) -> str:
+        """Formats a number of seconds as a percentage of the total time in all statuses."""
         return _percent(seconds / self._total)
 
 
 def _scale(trend: Trend) -> tuple[float, float] | None:
-    """Returns the trend's range, leaving out bad estimates and suspect results.
+    """Returns the (low, high) of the trend plot, leaving out bad estimates and suspect results.
 
-    A shutdown or a typo would flatten the rest.
+    A shutdown or a typo would flatten the rest. Returns None if no estimate is left.
     """
     served = trend.estimates
     ends: list[float] = []
@@ -330,6 +349,7 @@ def _scale(trend: Trend) -> tuple[float, float] | None:
 
 
 def _error_row(name: str, errors: ErrorSummary, coverage: float | None) -> list[str]:
+    """Returns the table cells: name, result count, RMSE, MAE, bias with its margin, coverage."""
     margin = "" if errors.bias_margin is None else f" ± {errors.bias_margin:.2g}"
     figures = number(errors.rmse), number(errors.mae), number(errors.bias) + margin
     return [name, str(errors.results), *figures, "" if coverage is None else _percent(coverage)]
@@ -343,10 +363,12 @@ def _percent(share: float) -> str:
 
 
 def _duration(seconds: float) -> str:
+    """Formats seconds as a duration, with no-break spaces so that it stays on one line."""
     return duration(seconds).replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def _counted(count: int, thing: str) -> str:
+    """Returns a count with its noun, such as "no results", "1 result" or "2 results"."""
     return f"{count or 'no'} {thing}{'s' * (count != 1)}"
 
 
@@ -355,8 +377,10 @@ def _any_number(values: list[float | None]) -> bool:
 
 
 def _in_words(code: str) -> str:
+    """Returns a code with its dots and underscores replaced by spaces."""
     return code.replace(".", " ").replace("_", " ")
 
 
 def _shortened(text: str) -> str:
+    """Cuts text to LONGEST_DETAIL characters, and marks a cut with an ellipsis."""
     return text if len(text) <= LONGEST_DETAIL else f"{text[:LONGEST_DETAIL]}…"

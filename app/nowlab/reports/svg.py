@@ -40,7 +40,7 @@ class Axis:
         return Axis(low - margin, high + margin, start, end)
 
     def at(self, value: float) -> float:
-        """Returns the value's pixel position, or that of the end beyond which it lies."""
+        """Returns the value's pixel position, clamped to the ends of the axis."""
         share = min(max((value - self.low) / (self.high - self.low), 0), 1)
         return round(self.start + share * (self.end - self.start), 1)
 
@@ -82,22 +82,28 @@ def grid_and_labels(
 
 
 def text(x: float, y: float, words: str, anchor: str) -> str:
+    """Returns an SVG text element at (x, y). `anchor` is "start", "middle" or "end"."""
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
 def circle(x: float, y: float, radius: float, kind: str = "") -> str:
+    """Returns an SVG circle element, with the CSS class `kind` if one is given."""
     styled = f' class="{kind}"' if kind else ""
     return f'<circle{styled} cx="{x}" cy="{y}" r="{radius}"/>'
 
 
 def svg_element(width: int, height: int, title: str, parts: Iterable[str]) -> str:
+    """Wraps SVG parts in an `<svg>` element inside a scrolling `<div>`, for an HTML page."""
     opening = f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{title}">'
     frame = "scrolls wide" if width > NARROWEST else "scrolls"
     return f'<div class="{frame}">{opening}{"".join(parts)}</svg></div>'
 
 
 def standalone(element: str) -> str:
-    """Turns an `svg_element` into a file of its own, whose style affects nothing around it."""
+    """Converts the HTML from `svg_element` into a standalone SVG image with its own styles.
+
+    The styles are scoped, so they affect nothing around the image.
+    """
     found = re.fullmatch(
         r'<div[^>]*><svg (viewBox="0 0 (\d+) (\d+)"[^>]*)>(.*)</div>', element, re.S
     )

@@ -25,7 +25,7 @@ _STRIP_HEIGHTS = {"uncertain": 5, "bad": 12}
 def trend_figure(
     trend: Trend, zone: ZoneInfo, quantity: str, scale: tuple[float, float] | None = None
 ) -> str:
-    """Estimates with their interval, reference values and statuses over time."""
+    """Draws as SVG the estimates with their interval, reference values and statuses over time."""
     width, height, served = 920, 330, trend.estimates
     x = Axis(trend.start.timestamp(), trend.end.timestamp(), LEFT, width - RIGHT)
     lab = [dot.value for dot in trend.labels]
@@ -33,6 +33,7 @@ def trend_figure(
     x_pixels = [x.at(time.timestamp()) for time in served.times]
 
     def points(rows: Iterable[int], *columns: Sequence[float | None]) -> str:
+        """Returns SVG "x,y" pixel pairs for the value of each column at each of these rows."""
         return " ".join(
             f"{x_pixels[row]},{y.at(column[row] or 0.0)}" for row in rows for column in columns
         )
@@ -50,9 +51,9 @@ def trend_figure(
 
 
 def _unbroken_runs(trend: Trend) -> list[list[int]]:
-    """Returns the rows of each line segment.
+    """Splits the trend's estimates into line segments, and returns the row indices of each.
 
-    A missing estimate, a long pause or a new batch ends one.
+    A missing estimate, a long pause or a new batch ends a segment.
     """
     times = [time.timestamp() for time in trend.estimates.times]
     gaps = [later - earlier for earlier, later in pairwise(times)]
