@@ -32,7 +32,7 @@ class EmptySlots(NamedTuple):
 def keep_tags(
     connection: Connection, actor: str, asset: Asset, tags: Sequence[str], words: Collection[str]
 ) -> Asset:
-    """Adds tags to a locked asset, and returns the changed asset.
+    """Adds tags to a locked asset, writes an audit entry, and returns the changed asset.
 
     The tags that are also in `words` become categories.
     """
@@ -46,7 +46,11 @@ def keep_tags(
 
 
 def tags_without_readings(database: Database, logged: LoggedImport) -> EmptySlots:
-    """Finds which of the tags that an import added have no reading left, with no lock."""
+    """Returns the slots of the tags that an import added and that have no reading left.
+
+    A slot is left out if undoing a later import would restore readings to it. The search takes no
+    lock, so the result also has the samples' revision at its start.
+    """
     slots, start = set(logged.new_slots or ()), EARLIEST
     width = max(slots) + 1
     with database.read() as connection:
@@ -63,10 +67,10 @@ def tags_without_readings(database: Database, logged: LoggedImport) -> EmptySlot
 def drop_tags(
     connection: Connection, asset: Asset, logged: LoggedImport, empty: EmptySlots
 ) -> list[str]:
-    """Drops the tags that an undone import added, if unused. Returns the names of those kept.
+    """Drops the unused tags that an undone import added, and returns the names of the tags kept.
 
     A tag is kept if it has a reading, a sensor has read it, or a person has given it settings.
-    Later imports then count it as theirs, so that their undo may drop it. A dropped tag's slot
+    Later imports then inherit the kept tag, so that their undo may drop it. A dropped tag's slot
     stays, under a name that no tag can have. Nothing but single samples may have been stored since
     `empty` was found.
     """

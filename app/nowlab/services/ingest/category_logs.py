@@ -15,11 +15,11 @@ CELLS_A_PAGE = 500_000
 
 
 def over_stored_samples(context: ServiceContext, asset: Asset, load: FileData) -> FileData:
-    """Turns a file of only categories, such as grade changes, into values for stored samples.
+    """Spreads a file of only categories, such as grade changes, over the stored samples' times.
 
-    Each value goes to the stored samples up to the file's next value. The last one goes on only
-    until a sample has a different value, since the file may be old. Any other file is returned as
-    it is.
+    It returns the file's data with a row for each stored sample, and stores nothing. Each value
+    applies up to the file's next value. The last value applies only until a stored sample has a
+    different value, since the file may be old. Any other file is returned unchanged.
     """
     table = load.table
     if not len(load.rows) or table.numeric_columns:

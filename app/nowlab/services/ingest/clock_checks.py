@@ -37,10 +37,10 @@ def ahead(lead: int, severity: Status | None = None) -> Reason:
 
 
 def fast_inputs(sensor: Sensor, times: Ints) -> Iterator[tuple[int, Reason]]:
-    """Yields (row, reason) for samples that are on time, but may use a tag stamped ahead.
+    """Yields (row, reason) for on-time samples that may use a reading from a fast clock.
 
-    Those are the `times` within a run of readings that came from a fast clock, of any tag that the
-    sensor depends on.
+    These are the `times` within a run of readings that were stamped ahead of the server's clock,
+    for any tag that the sensor depends on.
     """
     runs, layout = fast_clocks.runs_of(sensor.state.asset), sensor.layout
     limit = latest_on_time()
@@ -62,6 +62,7 @@ def rounded_duration(micros: int) -> str:
 
 
 def conflict_message(tag: str, time: int) -> str:
+    """Returns the warning that a tag already has a different reading at this time."""
     return (
         f"{tag!r} already has another reading at {to_iso(time)}, which stays. "
         "This one is kept with the misdated readings. Check the sender's clock."
@@ -71,7 +72,7 @@ def conflict_message(tag: str, time: int) -> str:
 def note_clock_trouble(
     context: ServiceContext, actor: str, asset: Asset, reasons: Iterable[Reason]
 ) -> None:
-    """Notes an incident for samples that were stored with a doubtful time, except for conflicts."""
+    """Notes one incident for each kind of clock problem in `reasons`, except conflicts."""
     doubts = [reason for reason in reasons if reason is not CONFLICT]
     messages = {reason.code: reason.message for reason in doubts}
     for code, count in Counter(reason.code for reason in doubts).items():

@@ -15,7 +15,10 @@ APART = 0.5  # standard deviations between two grades' results; a cut through on
 
 
 def why_no_grade(table: Table, name: str, lab: Sequence[FileResult]) -> str | None:
-    """Returns why a category should not be an input by default, or None for an evident grade."""
+    """Returns why a text column does not look like a product grade, or None if it does.
+
+    Only a grade becomes an input by default.
+    """
     own = table.own_clock[name].values[:, 0]
     if on_lab_rows(table, name, lab):
         return "It is there only on the rows of lab results."
@@ -30,8 +33,9 @@ def why_no_grade(table: Table, name: str, lab: Sequence[FileResult]) -> str | No
 def on_lab_rows(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
     """Says whether a category is written only on the rows of lab results, as a lab's note is.
 
-    NEARLY_ALL of its values must be on those rows. A log of grade changes may fall on them too, so
-    it must also repeat a value, or be there for over half of the results.
+    NEARLY_ALL of the category's values must be on those rows. A log of grade changes may fall on
+    those rows too, so the category must also repeat a value, or be there for over half of the
+    results.
     """
     own = table.own_clock[name]
     written = own.times[~np.isnan(own.values[:, 0])]
@@ -46,8 +50,8 @@ def on_lab_rows(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
 def _cuts_the_results(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
     """Says whether a category only sorts the lab results into ranges, such as low and high.
 
-    The results of its values must not overlap, and two of the ranges must nearly touch: within
-    APART standard deviations. Real grades lie further apart.
+    The ranges of results under the category's values must not overlap, and two must nearly touch:
+    within APART standard deviations. Real grades lie further apart.
     """
     rows = table.times.searchsorted([one.last for one in lab], "right") - 1
     codes = table.values[rows, table.columns.index(name)]

@@ -21,10 +21,11 @@ from nowlab_storage.clock import to_datetime
 def options_for_pair(
     history: FileOrFrame, lab: FileOrFrame, options: ReadOptions, own: ReadOptions | None = None
 ) -> tuple[ReadOptions, ReadOptions]:
-    """Returns the options for reading the history file, and those for the lab file.
+    """Returns the options for reading the history file, and the options for the lab file.
 
-    Both get `options`, except where `own` sets others for the lab file. An option that names a
-    column goes only to the file that has it. If neither has, both keep it, so that it is refused.
+    Both files get `options`, except where `own` sets others for the lab file. An option that names
+    a column goes only to the file with that column. If neither file has the column, both keep the
+    option, so that reading refuses it.
     """
     require_polars()
 
@@ -49,7 +50,7 @@ def options_for_pair(
 
 @contextmanager
 def about_lab_file() -> Iterator[None]:
-    """Makes a refusal inside the block say that it concerns the lab file, and name its option."""
+    """Rewords an InvalidError raised in the block to name the lab file and that file's option."""
     try:
         yield
     except InvalidError as error:
@@ -57,6 +58,7 @@ def about_lab_file() -> Iterator[None]:
 
 
 def lab_refusal(detail: str, field: str | None) -> InvalidError:
+    """Returns an InvalidError that blames the lab file, with its field under `lab_reading`."""
     own = f"lab_reading.{field}" if field in ReadOptions.model_fields else field
     return InvalidError(f"In the lab file: {detail}", own or "lab_reading")
 
@@ -68,7 +70,7 @@ def batch_ends(load: FileData) -> dict[str, int]:
 
 
 def require_overlap(load: FileData, results: Sequence[FileResult], timezone: str | None) -> None:
-    """Refuses results of which none belongs to the time, or to a batch, of the samples."""
+    """Raises if no lab result falls within the samples' time range or belongs to their batches."""
     if not len(load.rows) or not results:
         return
     first, last = load.table.times[load.rows[[0, -1]]].tolist()
@@ -77,6 +79,7 @@ def require_overlap(load: FileData, results: Sequence[FileResult], timezone: str
         return
 
     def span(*times: int) -> str:
+        """Formats times as "first to last", in the given time zone."""
         local = (to_datetime(time).astimezone(ZoneInfo(timezone or "UTC")) for time in times)
         return " to ".join(f"{time:%Y-%m-%d %H:%M}" for time in local)
 

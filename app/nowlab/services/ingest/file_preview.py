@@ -45,6 +45,10 @@ def outline_files(path: Path, lab: Path | None, query: OutlineQuery) -> FileOutl
 
 
 def _read(path: Path, options: ReadOptions, samples: bool) -> Table:
+    """Reads a file into a table for a preview.
+
+    With `samples`, text columns may become categories, and a file without times is refused.
+    """
     table = read_plant_file(path, options, categories=WantedCategories(search=samples))
     if samples and not table.dated:
         require_samples(table, table.columns)
@@ -62,7 +66,10 @@ def _slow_columns(table: Table) -> dict[str, Steps]:
 
 
 def _lab_columns(lab: Table, history: Table) -> dict[str, Steps]:
-    """Returns the lab file's columns as steps. Undated results are dated at their batches' ends."""
+    """Returns the lab file's first COMPARED_COLUMNS columns as series of value changes, by name.
+
+    Undated results are dated at their batches' ends in `history`.
+    """
     if not lab.dated and lab.batches is not None and history.batches is not None:
         ends = dict(zip(history.batches, history.times.tolist(), strict=True))
         times = np.array([ends.get(batch, NO_TIME) for batch in lab.batches], np.int64)
@@ -72,7 +79,7 @@ def _lab_columns(lab: Table, history: Table) -> dict[str, Steps]:
 
 
 def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> FileOutline:
-    """Describes a table's columns. `labs` are those that could be the target."""
+    """Describes a table's columns and time range. `labs` are the columns that may be the target."""
     copies = find_copies(table, table.numeric_columns, labs)
     times = table.times[(table.times >= OLDEST) & (table.times <= now() + CLOCK_SLACK)]
     channels = set[str]().union(*table.spectra.values())
@@ -98,7 +105,7 @@ def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> File
 def _category(table: Table, name: str, labs: dict[str, Steps]) -> FileCategory:
     """Describes a category's values, with the first reason to doubt that it is a grade.
 
-    The target is not chosen yet, so the category is judged against each possible one in `labs`.
+    The target is not chosen yet, so the category is judged against each candidate in `labs`.
     """
     cells, texts = table.own_clock[name].values[:, 0], table.categories[name]
     codes, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
@@ -113,6 +120,7 @@ def _category(table: Table, name: str, labs: dict[str, Steps]) -> FileCategory:
 
 
 def _spectrum(table: Table, name: str) -> FileSpectrum:
+    """Describes a spectrum: its number of scans and channels, and its first and last column."""
     channels = table.spectra[name]
     middle = table.values[:, table.columns.index(channels[len(channels) // 2])]
     count = int(np.isfinite(middle).sum())
@@ -122,6 +130,7 @@ def _spectrum(table: Table, name: str) -> FileSpectrum:
 
 
 def _column(table: Table, at: int, copies: dict[str, str]) -> FileColumn:
+    """Describes the numeric column at index `at`: its unit, count of numbers and range."""
     name = table.columns[at]
     own = table.own_clock.get(name)
     cells = table.values[:, at] if own is None else own.values[:, 0]

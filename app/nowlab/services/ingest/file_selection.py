@@ -68,6 +68,7 @@ class FileData:
 
     @property
     def inputs(self) -> list[str]:
+        """Returns the names of the columns that are inputs, without those read only by formulas."""
         return [name for name in self.columns if name not in self.no_inputs]
 
     @property
@@ -77,17 +78,19 @@ class FileData:
 
     @property
     def upstream_tags(self) -> list[AssetTag]:
+        """Returns the asset tags that the upstream sensors read."""
         return [tag for one in self.upstream for tag in one.settings.measured_tags]
 
     @property
     def texts(self) -> dict[float, str]:
-        """Returns the text that each category code in its columns stands for."""
+        """Returns the text of each category code that occurs in the selected columns."""
         own = (
             self.table.categories.get(self.table.columns[at], {}) for at in self.columns.values()
         )
         return {code: text for texts in own for code, text in texts.items()}
 
     def values(self, rows: Ints) -> Floats:
+        """Returns the readings at these table rows, with a column for each selected tag."""
         return self.table.values[rows[:, None], list(self.columns.values())]
 
 
@@ -113,7 +116,10 @@ def without_composites(options: ReadOptions) -> ReadOptions:
 
 
 def options_for(path: FileOrFrame, options: ReadOptions) -> ReadOptions:
-    """Returns those of the options shared by a history and its lab file that fit this file."""
+    """Returns the reading options, without any that name a column which this file lacks.
+
+    A history file and its lab file share their options.
+    """
     require_polars()
     from nowlab.files.reader import fitted_options
 
@@ -122,7 +128,7 @@ def options_for(path: FileOrFrame, options: ReadOptions) -> ReadOptions:
 
 
 def require_samples(table: Table, columns: Iterable[str]) -> None:
-    """Refuses columns that have no times, or two values at one time."""
+    """Raises if any of these columns has no times, or has two values at one time."""
     with _as_refusal():
         for column in filter(table.not_samples.__contains__, columns):
             raise table.not_samples[column]
@@ -130,7 +136,7 @@ def require_samples(table: Table, columns: Iterable[str]) -> None:
 
 @contextmanager
 def _as_refusal() -> Iterator[None]:
-    """Turns the file reader's errors inside the block into refusals."""
+    """Re-raises a FileError from the block as an InvalidError that names the reading option."""
     try:
         yield
     except FileError as error:
@@ -150,9 +156,9 @@ def select_for_targets(
 ) -> tuple[FileData, dict[str, list[FileResult]]]:
     """Splits a table into the samples of `inputs`, and the lab results of each target.
 
-    The results come apart, by target, so the FileData has none. Rows and results that cannot be
-    used are counted in its `skipped`. `batch_end` dates the results of a lab file that has batch
-    ids and no dates.
+    The results are returned separately, by target, so the FileData has none. Rows and results that
+    cannot be used are counted in `FileData.skipped`. `batch_end` dates the results of a lab file
+    that has batch ids and no dates.
     """
     from nowlab.files.results import lab_results
 
@@ -206,9 +212,10 @@ def select_for_targets(
 
 
 def _lab_columns(table: Table, targets: Sequence[str]) -> dict[str, int]:
-    """Returns the column of each target.
+    """Returns the column index of each target that the table has.
 
-    An export of results has one column, for any one target.
+    An export of results has a single unnamed column, which serves a single target and is refused
+    for several.
     """
     if table.columns != (EXPORTED_RESULTS,):
         return _columns(table, targets)
@@ -218,7 +225,7 @@ def _lab_columns(table: Table, targets: Sequence[str]) -> dict[str, int]:
 
 
 def _flaw(result: FileResult) -> str | None:
-    """Returns why a composite result must be skipped, or None."""
+    """Returns why a composite result must be skipped, or None if it is sound or no composite."""
     if result.end is None:
         return None
     if result.end == UNCLEAR_TIME:
@@ -242,7 +249,10 @@ def _with_notes(table: Table, target: str, results: Sequence[FileResult]) -> Tab
 
 
 def _batch_ends(table: Table, batch_end: BatchEnd) -> dict[str, int] | None:
-    """Returns each batch's end, to date a lab file that has batch ids and no dates. Else None."""
+    """Returns each batch's end time, for dating a lab file that has batch ids and no dates.
+
+    Returns None for any other file. Raises if the results cannot be dated at all.
+    """
     if table.dated or table.batches is None:
         return None
     parts = [table, *table.own_clock.values()]

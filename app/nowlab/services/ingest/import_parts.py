@@ -9,7 +9,11 @@ _COUNTS = "samples", "updated_samples", "replaced_readings"
 
 
 def join(connection: Connection, whole_id: int | None, part_id: int) -> int:
-    """Adds a later part to an import, or begins one with it. Returns the id of the whole."""
+    """Records import `part_id` as a part of import `whole_id`, and returns the whole's id.
+
+    The part's counts are added to the whole's. If there is no whole yet, the part becomes the
+    whole.
+    """
     part = import_log.get(connection, part_id)
     whole = import_log.get(connection, whole_id) if whole_id else None
     if whole is None or part is None:
@@ -23,5 +27,6 @@ def join(connection: Connection, whole_id: int | None, part_id: int) -> int:
 
 
 def later_parts(connection: Connection, whole: LoggedImport) -> list[LoggedImport]:
+    """Returns the records of the parts that were joined to an import after its first part."""
     found = (import_log.get(connection, one) for one in whole.summary.get("parts", ()))
     return list(filter(None, found))

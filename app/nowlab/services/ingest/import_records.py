@@ -19,9 +19,9 @@ from nowlab_storage.historian.import_log import LoggedImport
 def list_imports(
     context: ServiceContext, allowed: Collection[str] | None, query: ImportsQuery
 ) -> ImportList:
-    """Lists imports and removals of samples.
+    """Lists imports and removals of samples, newest first, filtered by the query.
 
-    A key that is limited to some sensors gets those that concern no other.
+    A key that is limited to the `allowed` sensors gets only records that concern no other sensor.
     """
     with context.database.read() as connection:
         asset_id = context.named_asset(connection, query.asset).id if query.asset else None
@@ -45,7 +45,7 @@ def is_open_to(view: ImportView, allowed: Collection[str] | None) -> bool:
 
 
 class ImportViews:
-    """Gives records the present names of their assets and sensors."""
+    """Turns import records into API views, with the present names of assets and sensors."""
 
     def __init__(self, context: ServiceContext, connection: Connection) -> None:
         self._names = {state.id: state.name for state in sensors.list_all(connection)}
@@ -54,7 +54,7 @@ class ImportViews:
         self._assets: dict[int, Asset] = {}
 
     def of(self, logged: LoggedImport) -> ImportView | None:
-        """Returns a record's view, or None if its asset is gone or it is a part of another."""
+        """Returns a record's view, or None if its asset is gone or it is part of another import."""
         if "part_of" in logged.summary or (asset := self._asset(logged.asset_id)) is None:
             return None
         summary = logged.summary
@@ -73,6 +73,7 @@ class ImportViews:
         )
 
     def _asset(self, asset_id: int) -> Asset | None:
+        """Returns the asset with this id, cached after the first load, or None if it is gone."""
         if asset_id not in self._assets and (state := assets.get(self._connection, asset_id)):
             with suppress(NotFoundError):
                 self._assets[asset_id] = self._context.asset(self._connection, state)

@@ -14,7 +14,11 @@ from nowlab_storage.clock import to_datetime
 def import_report(
     done: PendingImport, load: FileData | None = None, per_sensor: bool = False
 ) -> ImportReport:
-    """Reports on a whole import, or on the share of it that came from `load`, one of two files."""
+    """Builds the report of what an import stored, skipped and replaced.
+
+    With `load`, one of the import's two files, it covers only that file. With `per_sensor`, it also
+    counts the lab results by sensor.
+    """
     results = done.results if load is None else dict.fromkeys(done.results, load.results)
     outcomes = done.outcomes if load is None or load.results else {}
     load = load or done.load
@@ -54,7 +58,10 @@ def import_report(
 
 
 def _only_new_tags(done: PendingImport) -> list[str]:
-    """Returns a warning if the file may be a lab's whose column is not named as a target."""
+    """Returns a warning, in a list, if all the file's columns became new tags and none a target.
+
+    Such a file may be a lab file whose column is not named after a sensor's target.
+    """
     targets = {one.target_tag.name for one in done.asset.layout.sensors.values() if one.target_tag}
     only_new = done.new_tags and done.new_tags == list(done.load.columns)
     if not targets or not only_new or any(done.results.values()):

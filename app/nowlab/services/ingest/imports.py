@@ -104,7 +104,10 @@ def import_into_asset(
     query: ImportQuery,
     allowed: Collection[str] | None = None,
 ) -> ImportReport:
-    """Imports a file into an asset. A target's column gives lab results, and any other is a tag."""
+    """Imports a file into an asset, which is created if it is new.
+
+    A column named after a sensor's target gives lab results, and any other column is a tag.
+    """
     if query.target_column is not None:
         message = "An asset may have several targets. Import the file into the sensor it is for."
         raise InvalidError(message, "target_column")
@@ -145,7 +148,7 @@ def import_into_asset(
 
 
 def import_data(context: ServiceContext, actor: str, name: str, load: FileData) -> ImportReport:
-    """Imports a file that is already read into a scratch copy, replacing what is there."""
+    """Imports data that is already read into a scratch service's sensor, replacing conflicts."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         asset = context.asset(connection, sensor.state.asset)
@@ -163,14 +166,17 @@ def import_samples(
     query: ImportQuery,
     alongside: Alongside,
 ) -> None:
-    """Imports samples that came in no file. If `alongside` raises, nothing is imported."""
+    """Imports samples that came from no file, such as a fetch's, into an asset.
+
+    `alongside` runs in the publishing transaction. If it raises, nothing is imported.
+    """
     _import(context, actor, asset, [], load, {}, query, alongside)
 
 
 def _require_one_quality(context: ServiceContext, takers: Sequence[Sensor]) -> None:
-    """Refuses to give one column to sensors that share a target's name but not its results.
+    """Raises if two sensors share a target's name but have different results for the same time.
 
-    Different stored results for the same time show that they measure different things.
+    Such sensors measure different things, so one column of a file must not go to both.
     """
     seen: dict[tuple[str, int], tuple[str, float]] = {}
     with context.database.read() as connection:
@@ -187,7 +193,7 @@ def _require_one_quality(context: ServiceContext, takers: Sequence[Sensor]) -> N
 
 
 def _targets(asset: Asset, sensors: Collection[str], only: Only | None) -> dict[str, str]:
-    """Returns the name of each sensor's target, unless only samples are wanted."""
+    """Returns the target's name for each of these sensors, or {} if `only` is "samples"."""
     return {
         name: settings.target_tag.name
         for name, settings in asset.layout.sensors.items()
@@ -236,9 +242,9 @@ def _import(
     query: ImportQuery,
     alongside: Alongside = lambda *_: None,
 ) -> PendingImport:
-    """Stages and publishes an import, and tries again if another change overtakes it.
+    """Stages and publishes an import, retrying up to MAX_ATTEMPTS if the asset changes meanwhile.
 
-    `sensors` are those that the file was read for, as they were then.
+    `sensors` are the sensors that the file was read for, as they were then.
     """
     if not query.dry_run:
         remember_texts(context, load)
@@ -258,7 +264,10 @@ def _import(
 
 
 def remember_texts(context: ServiceContext, load: FileData) -> None:
-    """Stores the categories' texts. Call it first, so that no code is stored without its text."""
+    """Stores the text of each category code in the file.
+
+    Call it before storing the samples, so that no code is stored without its text.
+    """
     if by_code := load.texts:
         with context.database.write() as connection:
             texts.remember(connection, by_code)
@@ -282,9 +291,10 @@ def _finish(
     based_on: str | None,
     alongside: Alongside,
 ) -> bool:
-    """Publishes a staged import.
+    """Publishes a staged import in one transaction, with its new tags, and returns True.
 
-    Returns False, with nothing changed, if it must be staged again.
+    Returns False, with nothing changed, if the asset has changed and the import must be staged
+    again.
     """
     database, dry_run = context.database, pending.dry_run
     changing = database.alone if pending.new_tags else database.write
@@ -306,9 +316,10 @@ def _finish(
 
 
 def _unchanged_asset(connection: Connection, pending: PendingImport) -> Asset | None:
-    """Locks and returns the asset that it was staged for, or None if that has changed since.
+    """Locks and returns the asset that an import was staged for, or None if it has changed since.
 
-    A new asset gets its name here.
+    A new asset is given its name here, unless the name was taken meanwhile. A dry run takes no
+    lock.
     """
     then, staged = pending.asset, pending.staged
     state = assets.get(connection, staged.asset_id, lock=not pending.dry_run)

@@ -25,7 +25,7 @@ TOLERANCE, HELD_TOLERANCE = 0.01, 0.1
 
 @dataclass(frozen=True)
 class Steps:
-    """A series as the times at which it took another value."""
+    """A series reduced to its changes: the times at which it took a new value, and those values."""
 
     times: Ints
     values: Floats
@@ -33,6 +33,7 @@ class Steps:
 
     @staticmethod
     def of(times: Ints, values: Floats) -> "Steps":
+        """Builds the steps of a series, dropping missing readings and repeats of the last value."""
         known = np.isfinite(values)
         changed = np.diff(values[known], prepend=np.nan) != 0
         repeats = 1 - changed.sum() / max(len(changed), 1)
@@ -44,10 +45,13 @@ class Steps:
 
 
 class LabProbe:
-    """Some of one quality's results, to look for in other columns."""
+    """A selection of one target's lab results, to search for in a history's other columns."""
 
     def __init__(self, lab: Steps, times: Ints) -> None:
-        """Picks results from the span of `times`, which are those of the history's rows."""
+        """Picks up to PROBED_RESULTS lab results, evenly, from the span of the history's `times`.
+
+        `telling` says whether the results vary enough for a match to be no accident.
+        """
         inside = np.flatnonzero((lab.times >= times[0]) & (lab.times <= times[-1]))
         # With a result in most rows, a tag that is in proportion to them may be a real cause.
         self._sparse = 4 * len(inside) < len(times)
@@ -77,7 +81,7 @@ class LabProbe:
     def _conversions(self, column: Steps) -> list[tuple[float, float]]:
         """Returns (factor, offset) pairs that might convert the column to the lab's unit.
 
-        One is fitted for each guess of how many results the column is behind, up to RESULTS_BEHIND.
+        A pair is fitted for each guess of how many results the column lags, up to RESULTS_BEHIND.
         """
         places = column.places(self._times) + np.arange(RESULTS_BEHIND)[:, None]
         shown = column.values[places.clip(max=len(column.values) - 1)]
@@ -91,7 +95,7 @@ class LabProbe:
     def _delay(self, column: Steps, rare: bool) -> int | None:
         """Returns the delay at which the column equals AGREEING_SHARE of the results, or None.
 
-        The delays to try are those at which single results appear in it. A `rare` column, which
+        It tries the delays at which single results appear in the column. A `rare` column, which
         seldom changes, gets the wider HELD_TOLERANCE.
         """
         share = HELD_TOLERANCE if rare else TOLERANCE
@@ -113,11 +117,13 @@ class LabProbe:
 
 
 def column_steps(table: Table, name: str) -> Steps:
+    """Returns the named column of the table as the series of its value changes."""
     own = table.own_clock.get(name, table)
     return Steps.of(own.times, own.values[:, own.columns.index(name)])
 
 
 def result_steps(results: Sequence[FileResult]) -> Steps:
+    """Returns the uncensored lab results, in order of drawing, as a series of value changes."""
     exact = sorted((one.drawn, one.value) for one in results if not one.qualifier)
     times = np.array([drawn for drawn, _ in exact], np.int64)
     return Steps.of(times, np.array([value for _, value in exact], float))
@@ -126,9 +132,9 @@ def result_steps(results: Sequence[FileResult]) -> Steps:
 def find_copies(
     table: Table, columns: Iterable[str], labs: dict[str, Steps]
 ) -> dict[str, dict[str, str]]:
-    """Finds the columns that only repeat the results in one of the `labs`.
+    """Finds the columns that only repeat the results of one of the lab columns in `labs`.
 
-    Returns a sentence that says how, by the column's name and then the lab column's.
+    Returns {column name: {lab column name: a sentence on how it is repeated}}.
     """
     if not len(table.times):
         return {}

@@ -22,9 +22,10 @@ class LocalTimeResolver:
         self._placed: dict[int, Cells] = {}  # only those in the repeated hour
 
     def instant(self, time: datetime, cells: Cells) -> int:
-        """Returns a sample's time in microseconds UTC.
+        """Converts a sample's time to microseconds UTC, and remembers it for the next samples.
 
-        Its `cells` help to place a repeated time.
+        If a clock change repeats the local time, the sample's readings (`cells`) help to choose the
+        instant.
         """
         first, second = readings_of(time, self._asset.layout.zone, "time")
         instant = plausible(first if first == second else self._pass(first, second, cells), "time")
@@ -36,9 +37,9 @@ class LocalTimeResolver:
     def _pass(self, first: int, second: int, cells: Cells) -> int:
         """Picks the `first` or the `second` instant for a local time that came twice in autumn.
 
-        It prefers the second if the previous sample is already later than the first, though not
-        long after the second. It takes the other one if only that agrees with the readings known
-        there.
+        It prefers `second` if the previous sample is already later than `first`, though not long
+        after `second`. It overrides the preference if only the other instant's known readings agree
+        with `cells`.
         """
         previous = self._previous
         if previous is None and not self._known(first):  # else it may be a retry, or more tags

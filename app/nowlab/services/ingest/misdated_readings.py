@@ -44,6 +44,7 @@ def sensor_scope(context: ServiceContext, name: str) -> TagScope:
 
 
 def asset_scope(context: ServiceContext, name: str, allowed: Collection[str] | None) -> TagScope:
+    """Returns the named asset with all its tags. Raises if the key may not access the asset."""
     with context.database.read() as connection:
         asset = context.named_asset(connection, name)
     asset.require_open_to(allowed)
@@ -78,9 +79,9 @@ def read_misdated(context: ServiceContext, scope: TagScope, query: HistoryQuery)
 def restore_misdated(
     context: ServiceContext, caller: Caller, scope: TagScope, query: RestoreQuery
 ) -> RestoreReport:
-    """Moves set-aside readings into the history.
+    """Moves misdated readings into the history at corrected times, and reports the counts.
 
-    If it is cut off, the same request completes it.
+    It works in short transactions. If it is cut off, the same request completes the work.
     """
     zone, slots = scope.asset.layout.zone, _chosen(scope, query.tag)
     place = misdated.before_all(bound_of(query.start, zone, EARLIEST))
@@ -110,7 +111,7 @@ def _restore(
 ) -> tuple[int, int]:
     """Moves one page of misdated readings into the history, at their corrected times.
 
-    Returns how many it restored, and how many stay aside, since their new time is impossible or has
+    Returns (restored, left). A reading is left aside if its new time is impossible or already has
     another reading.
     """
     if query.shift == "arrival":
@@ -141,9 +142,9 @@ def _without(sample: MisdatedSample, cells: Bools) -> MisdatedSample:
 
 
 def _without_held(connection: Connection, locked: Asset, readings: Readings) -> AssetState:
-    """Blanks the stored cells where these readings belong, if they only repeat an earlier report.
+    """Blanks stored values that were only held from an earlier report, where these readings go.
 
-    Such a carried-on value must not keep a real reading out. Returns the asset's new state.
+    Such a held value must not keep a real reading out. Returns the asset's new state.
     """
     stored = locked.reader(connection).at(readings.samples.times)
     rows, wanted = stored.locate(readings.samples), np.zeros(stored.values.shape, bool)
@@ -165,6 +166,7 @@ def _with_any(
 
 
 def _values(samples: Sequence[MisdatedSample], width: int) -> Floats:
+    """Returns the misdated samples' readings as an array (samples, `width`), with NaN for none."""
     values = np.full((len(samples), width), np.nan)
     for row, one in enumerate(samples):
         known = {slot: value for slot, value in one.readings.items() if slot < width}
@@ -173,7 +175,7 @@ def _values(samples: Sequence[MisdatedSample], width: int) -> Floats:
 
 
 def _chosen(scope: TagScope, tags: Sequence[str]) -> list[int]:
-    """Returns the slots of the named tags, or of all in scope if none is named."""
+    """Returns the slots of the named tags, or all slots if none is named. Raises if unknown."""
     slot_of = {tag_key(name): slot for name, slot in scope.slots.items()}
     if unknown := [tag for tag in tags if tag_key(tag) not in slot_of]:
         raise InvalidError(f"No readings of a tag {unknown[0]!r} are kept here.", "tag")

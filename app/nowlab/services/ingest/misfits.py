@@ -24,7 +24,8 @@ def misfit(connection: Connection, asset: Asset, load: FileData) -> str | None:
 
     A few rows are compared with the mean of the stored samples on either side. A tag is unlike if
     its median miss is over both FAR_IN_STEPS of its usual change between samples, and
-    FAR_IN_SPREADS of its standard deviation. More than half of the compared tags must be.
+    FAR_IN_SPREADS of its standard deviation. Unless over half of the compared tags are unlike, it
+    returns None.
     """
     times, tags = load.table.times[load.rows], asset.layout.slots_with(load.columns)
     reader = SampleReader(connection, asset.id, len(tags))

@@ -21,9 +21,10 @@ log = logging.getLogger(__name__)
 
 
 def pack_history(database: Database) -> Iterator[float]:
-    """Packs in short transactions, and yields the seconds that each took.
+    """Packs every asset's older live samples, tag snapshots and estimates into compact blocks.
 
-    It moves no revision, so that no cache or model takes it for a change.
+    It works in short transactions, and yields the seconds that each took. It raises no revision, so
+    no cache or model takes the packing for a change.
     """
     with database.read() as connection:
         every = assets.list_all(connection)
@@ -43,6 +44,10 @@ def pack_history(database: Database) -> Iterator[float]:
 def _pack(
     database: Database, asset_id: int, table: PackedTable, owner: int, end: int
 ) -> Iterator[float]:
+    """Packs one owner's rows of a table up to time `end`, yielding each transaction's seconds.
+
+    It stops if the asset is deleted, or the sensor that owns the estimates leaves the asset.
+    """
     start: int | None = EARLIEST
     while start is not None and start <= end:
         with database.write() as connection:
@@ -54,7 +59,7 @@ def _pack(
 
 
 def _lock(connection: Connection, asset_id: int, sensor_id: int | None) -> bool:
-    """Locks an asset. Returns False if it has gone, or the sensor has left it."""
+    """Locks an asset. Returns False if the asset is gone, or the sensor is no longer on it."""
     if assets.get(connection, asset_id, lock=True) is None:
         return False
     if sensor_id is None:

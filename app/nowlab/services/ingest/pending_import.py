@@ -60,9 +60,11 @@ class PendingImport:
 
     @contextmanager
     def staging(self, database: Database, progress: Progress = lambda *_: None) -> Iterator[None]:
-        """Stages the samples for the length of the block, which may publish them.
+        """Writes the file's samples where no reader sees them, for the `with` block to publish.
 
-        An asset that is new has no name until then, so nobody finds it and its name is free.
+        It first checks whether the file is shifted in time or unlike the stored history. Samples
+        not published are discarded at the end. A new asset has no name until publishing, so nobody
+        finds the asset and its name stays free.
         """
         state, options = self.asset.state, self._options
         if not options.keep_shifted:
@@ -95,10 +97,11 @@ class PendingImport:
     def publish(
         self, connection: Connection, actor: str, locked: Asset, sensors: Sequence[Sensor]
     ) -> None:
-        """Stores the samples and results, on an asset that has the file's tags by now.
+        """Makes the staged samples visible, stores the lab results, and logs the import.
 
-        Without `replace`, it refuses a file that would replace stored data, or seems shifted in
-        time or of other equipment. A dry run stores nothing, and keeps the message in `refusal`.
+        The `locked` asset must already have the file's tags. Without `replace`, it refuses a file
+        that would replace stored data, or seems shifted in time or of other equipment. A dry run
+        stores nothing, and keeps the message in `refusal`.
         """
         staged, shifts = self.staged, list(self._shifts)
         for sensor in sensors:
@@ -130,7 +133,7 @@ class PendingImport:
 
     @cached_property
     def span(self) -> tuple[int, int] | None:
-        """Returns the first and the last time of its samples and results."""
+        """Returns the first and last time of the file's samples and results, or None if empty."""
         rows = self.load.rows
         times = self.load.table.times[rows[[0, -1]] if len(rows) else rows].tolist()
         times += [result.drawn for own in self.results.values() for result in own]
@@ -196,7 +199,7 @@ class PendingImport:
 
     @cached_property
     def _digest(self) -> str:
-        """Returns a digest of the file's content, by which a retry finds the first import."""
+        """Returns a hash of a selection of the file's content, so that a retry finds its import."""
         load = self.load
         rows = load.rows[:: len(load.rows) // DIGESTED_ROWS + 1]
         parts = [np.array([len(load.rows)]), load.table.times[rows], load.values(rows)]

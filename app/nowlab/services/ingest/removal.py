@@ -20,7 +20,10 @@ from nowlab_storage.historian.expiry import Span
 def remove_sensor_samples(
     context: ServiceContext, caller: Caller, name: str, query: RemovalQuery
 ) -> RemovalReport:
-    """Removes a range of a sensor's samples. On a named asset, only its inputs' readings go."""
+    """Removes a time range of a sensor's samples.
+
+    On a shared asset, only the readings of the sensor's inputs are removed.
+    """
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         asset = context.asset(connection, sensor.state.asset)
@@ -36,6 +39,7 @@ def remove_sensor_samples(
 def remove_asset_samples(
     context: ServiceContext, caller: Caller, name: str, query: RemovalQuery
 ) -> RemovalReport:
+    """Removes a time range of an asset's samples, or only the readings of the query's tags."""
     with context.database.read() as connection:
         asset = context.named_asset(connection, name)
     return _remove(context, caller, asset, query)
@@ -48,10 +52,11 @@ def _remove(
     query: RemovalQuery,
     through: Sequence[str] = (),
 ) -> RemovalReport:
-    """Removes a range in short transactions. If it is cut off, the same request completes it.
+    """Removes a time range of samples in short transactions, and logs them for an undo.
 
-    It then blanks the values that later samples carried on from the removed reports. `through`
-    names the sensors whose ETag `query.based_on` may be.
+    It then blanks the values that later samples held over from the removed readings. If it is cut
+    off, the same request completes the work. `through` names the sensors whose ETag
+    `query.based_on` may be.
     """
     asset.require_open_to(caller.sensors)
     zone = asset.layout.zone
@@ -90,7 +95,7 @@ def _remove(
 
 
 def _slots(asset: Asset, tags: Sequence[str]) -> list[int] | None:
-    """Returns the slots of the named tags, or None for all."""
+    """Returns the slots of the named tags, or None if none is named. Raises on an unknown tag."""
     slot_of = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
     if unknown := [tag for tag in tags if tag_key(tag) not in slot_of]:
         raise InvalidError(f"No samples of a tag {unknown[0]!r} are kept here.", "tag")

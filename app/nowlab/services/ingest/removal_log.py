@@ -17,7 +17,10 @@ from nowlab_storage.historian.staging import start_import
 
 
 class RemovalLog:
-    """Records one request's pieces, each in its transaction. A retry goes on with the record."""
+    """Saves the readings that one removal request deletes, piece by piece, for an undo.
+
+    Each piece is saved in its own transaction. A retry continues the same record.
+    """
 
     def __init__(self, actor: str, span: Span, slots: Sequence[int] | None) -> None:
         self._actor = actor
@@ -26,9 +29,9 @@ class RemovalLog:
         self.samples = 0
 
     def add(self, connection: Connection, locked: Asset, taken: SampleSet, count: int = 0) -> None:
-        """Keeps the readings that one piece has `taken`.
+        """Saves the readings that one piece of the removal has `taken`, for an undo to restore.
 
-        `count` is how many samples that removed.
+        It starts the removal's record if needed, and adds `count` to the number of samples removed.
         """
         if not len(taken):
             return
@@ -58,9 +61,10 @@ class RemovalLog:
         return logged and logged.id
 
     def _unfinished(self, connection: Connection, locked: Asset) -> LoggedImport | None:
-        """Returns this removal's unfinished record, or None if a new one must be begun.
+        """Returns this removal's unfinished record, or None if a new record must be begun.
 
-        A record is not continued once the asset has a later one, such as an import.
+        A record is not continued once the asset has a later record, such as an import's. Raises if
+        the removal was undone while it ran.
         """
         own = import_log.get(connection, self._id) if self._id else None
         if own is not None and own.state in ("undoing", "undone"):

@@ -87,7 +87,7 @@ def _shift(connection: Connection, asset: Asset, shift: Shift) -> str:
 
 
 def _origin(connection: Connection, asset: Asset, time: int) -> str:
-    """Returns words that name the newest import which spans a time, or "" if there is none."""
+    """Returns ", within import N" for the newest import that spans the time, or "" if none does."""
     for logged in islice(import_log.newest_first(connection, asset.id), SEARCHED_IMPORTS):
         one = ImportSummary.model_validate(logged.summary)
         first, last = one.first_time, one.last_time
@@ -98,7 +98,10 @@ def _origin(connection: Connection, asset: Asset, time: int) -> str:
 
 
 def _second_pass(times: Sequence[int], zone: ZoneInfo) -> list[str]:
-    """Returns advice if the first time lies in the hour that clocks repeat in autumn."""
+    """Returns time-zone advice if `times[0]` is in the first pass of the hour repeated in autumn.
+
+    The advice is one sentence in a list, which is otherwise empty.
+    """
     for time in times[:1]:
         local = to_datetime(time).astimezone(zone).replace(tzinfo=None)
         first, second = readings_of(local, zone, "time")

@@ -35,7 +35,10 @@ class RequestSamples:
 def parse_samples(
     connection: Connection, asset: Asset, items: Sequence[Any], single: bool
 ) -> RequestSamples:
-    """Parses a request's samples, and lists those that it rejects. Raises if none is good."""
+    """Parses a request's samples into arrays, and lists the items that it rejects.
+
+    Raises if no item is good. With `single`, the item's own error is raised.
+    """
     values = np.full((len(items), asset.layout.width), np.nan)
     sent = np.zeros(values.shape, bool)
     times: list[int] = []
@@ -73,7 +76,10 @@ def parse_samples(
 def _cells(
     asset: Asset, sample: Sample, ignored: dict[str, None], texts: TextCodes
 ) -> tuple[dict[int, float], list[Reason]]:
-    """Returns the readings by slot, and the reasons against scans that do not fit theirs."""
+    """Returns a sample's readings by slot, and a reason for each spectrum scan of wrong length.
+
+    It adds the names of unknown tags to `ignored`, and new category texts to `texts`.
+    """
     cells: dict[int, float] = {}
     wrong = []
     for name, value in sample.values.items():
@@ -98,7 +104,10 @@ def _is_array(value: Any) -> bool:
 
 
 def _wrong_length(spectrum: KeptSpectrum, value: Any) -> Reason:
-    """Says why a scan is not used. Nobody can tell which of its channels is which."""
+    """Returns the reason for ignoring a spectrum scan that is no array or has the wrong length.
+
+    Nobody can tell which of such a scan's channels is which.
+    """
     what = f"has {len(value)} values" if _is_array(value) else "is no array"
     message = (
         f"The scan of {spectrum.name} {what}, and needs {len(spectrum.slots)}. It is not used."

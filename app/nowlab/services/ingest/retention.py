@@ -39,12 +39,18 @@ class _Swept:
 
 
 class Retention:
+    """Deletes history that is older than `keep` and that no sensor still needs."""
+
     def __init__(self, database: Database, keep: timedelta) -> None:
         self._database = database
         self._keep = keep // MICROSECOND
         self._swept: dict[int, _Swept] = {}  # by asset id
 
     def sweep(self) -> None:
+        """Deletes old import records, and each asset's old data that no sensor needs.
+
+        An asset that changes meanwhile is left for the next sweep.
+        """
         import_log.forget_older(self._database, now() - self._keep)
         with self._database.read() as connection:
             every = assets.list_all(connection)
@@ -84,7 +90,7 @@ class Retention:
 
 
 class _Plan:
-    """One sweep of one asset. It holds for as long as no label, import or setting comes."""
+    """One sweep of one asset, which is valid until a label, import or change of settings comes."""
 
     def __init__(
         self, database: Database, asset_id: int, readers: list[Sensor], swept: _Swept, cutoff: int
@@ -98,7 +104,7 @@ class _Plan:
     def drop_between(
         self, owner: int | None, kept: list[Span], needing: list[Sensor], lead: Lead, drop: Drop
     ) -> None:
-        """Drops what lies between the `kept` spans and before the cutoff, unless swept already.
+        """Deletes the data between the `kept` spans and before the cutoff, unless swept already.
 
         `owner` is the id of the sensor whose estimates are dropped, or None for the samples. Before
         each kept span, `lead` says how many samples each of the `needing` sensors keeps.
@@ -110,7 +116,10 @@ class _Plan:
             self.drop(part, drop, done)
 
     def drop(self, span: Span, drop: Drop, done: list[Span]) -> None:
-        """Drops a span in short transactions, each of which checks that the plan is still valid."""
+        """Deletes a span by calling `drop` in short transactions, and notes progress in `done`.
+
+        Raises _PlanSpoiledError if a label, import or change of settings has made the plan invalid.
+        """
         start: int | None = span.start
         while start is not None and start <= span.end:
             with self._database.write() as connection:
@@ -126,10 +135,10 @@ class _Plan:
             done.append(Span(span.start, span.end if start is None else start - 1))
 
     def _unneeded(self, needing: list[Sensor], gap: Span, lead: Lead) -> Span | None:
-        """Returns the part of `gap`, a span between kept ones, that can be dropped, or None.
+        """Returns the part of `gap`, a span between kept spans, that can be deleted, or None.
 
-        It leaves out the last `lead` samples, which the next kept span needs, and any batch that
-        would be cut in two.
+        The part excludes the last `lead` samples, which the next kept span needs, and any batch
+        that would be cut in two.
         """
         with self._database.read() as connection:
             end = gap.end
@@ -148,15 +157,17 @@ class _PlanSpoiledError(Exception):
 def _drop_estimates(
     sensor_id: int, connection: Connection, _: AssetState, span: Span
 ) -> int | None:
+    """Deletes the first piece of a sensor's estimates in the span, and returns where to resume."""
     return expiry.drop_piece(connection, ESTIMATES, sensor_id, span)
 
 
 def _thin_samples(
     needs: Sequence[tuple[Sensor, Needs]], connection: Connection, asset: AssetState, span: Span
 ) -> int:
-    """Deletes the samples in a span's first piece, but for a few before each old result.
+    """Deletes the samples in a span's first piece, except for a few before each old result.
 
-    Returns where to go on. A model that may have learned from the deleted ones is trained anew.
+    Returns the time to resume from. A sensor that may have learned from the deleted samples is
+    marked for retraining.
     """
     piece, kept = expiry.first_piece(connection, asset.id, span), [np.empty(0, np.int64)]
     kept += [own.thinning.kept(one.reader(connection), piece) for one, own in needs if own.thinning]
@@ -168,10 +179,12 @@ def _thin_samples(
 
 
 def _revisions(asset: AssetState) -> tuple[int, int]:
+    """Returns the asset's bulk and settings revisions, which show if a sweep is out of date."""
     return asset.bulk_revision, asset.settings_revision
 
 
 def _basis(readers: Iterable[SensorState]) -> list[tuple[int, int]]:
+    """Returns each sensor's id and training revision, which show if a sweep is out of date."""
     return [(sensor.id, sensor.training_revision) for sensor in readers]
 
 

@@ -35,9 +35,9 @@ class Needs:
 def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
     """Works out which old samples a sensor still needs.
 
-    It needs those of all its fault labels, of the results since `cutoff`, and of at least the
-    newest KEPT_RESULTS in each range that it trains on. Before older results the samples may be
-    thinned.
+    The sensor needs the samples of all its fault labels, of the results since `cutoff`, and of at
+    least the newest KEPT_RESULTS in each range that it trains on. Before older results the samples
+    may be thinned.
     """
     reader = sensor.reader(connection)
     results = expiry.list_results(connection, sensor.id, sensor.settings.target_key)
@@ -68,7 +68,10 @@ def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
 
 
 def _tank_memory(connection: Connection, sensor: Sensor) -> float:
-    """Returns the seconds for which a sample shows in the tank, by the learned residence times."""
+    """Returns how many seconds a sample goes on affecting the tank's contents.
+
+    That is TURNOVERS times the longest residence time that a serving version has learned.
+    """
     numbers = {one.serving for one in deployments.list_all(connection, sensor.id).values()}
     every = (versions.find(connection, sensor.id, number) for number in numbers if number)
     times = [one.summary["insights"].get("residence_time", 0.0) for one in every if one]
@@ -86,7 +89,7 @@ def leading_rows(reader: SampleReader, time: int, declared: float) -> int:
 
 
 def _training_ranges(connection: Connection, sensor: Sensor) -> Iterator[tuple[int, int]]:
-    """Yields the time ranges that its methods, kept versions and transfers learn from."""
+    """Yields each time range of the sensor's history that a method, version or transfer uses."""
     yield EARLIEST, LATEST
     for config, horizon in _configs(connection, sensor.id, sensor.settings.adapt == "bias"):
         start, end = config.target_range
@@ -100,10 +103,10 @@ def _training_ranges(connection: Connection, sensor: Sensor) -> Iterator[tuple[i
 def _configs(
     connection: Connection, sensor_id: int, held: bool
 ) -> Iterator[tuple[TrainingConfig, int]]:
-    """Yields the config and the horizon of each trained method, and of each version to keep.
+    """Yields (training config, latest time learned from) for each method and version to keep.
 
-    The versions to keep are the named and the pinned ones, the one that a rollback would approve
-    and, if `held`, the serving ones.
+    The versions to keep are the named and pinned versions, the version that a rollback would
+    approve and, if `held`, the serving versions.
     """
     approval = approvals.approval(connection, sensor_id)
     numbers = set(approval.replaced[-1:] if approval else ())
@@ -132,6 +135,7 @@ def _releasable(reader: SampleReader, results: list[LabeledMoment], cutoff: int)
 
 
 def _has_sample(reader: SampleReader, result: LabeledMoment) -> bool:
+    """Returns whether a lab result has stored samples: of its batch, or near enough its time."""
     if result.batch and reader.batch_span(result.batch):
         return True
     times = reader.last(EARLIEST, result.drawn, PERIOD_ROWS).times

@@ -30,7 +30,7 @@ LEAST_IMPORTANCE = 0.02  # of a tag whose dead time counts
 
 @dataclass(frozen=True)
 class Thinning:
-    """Holds a sensor's old results, and how far before them samples stay. Times are as stored."""
+    """Says which few samples to keep before a sensor's old lab results. Times are microseconds."""
 
     ends: Ints  # in order: when each was drawn, and when a composite began
     moments: Ints  # in order: those, and others across each composite
@@ -61,9 +61,10 @@ class Thinning:
         )
 
     def kept(self, reader: SampleReader, span: Span) -> Ints:
-        """Returns the times of the samples to keep in a span. A second thinning keeps them too.
+        """Returns the times of the samples to keep in a span. Thinning again keeps the same.
 
-        They are the last sample up to each old result, and the nearest one to each of its `lags`.
+        They are the last sample up to each old result, and the sample nearest to each of the `lags`
+        before the result.
         """
         slacks = 2 * self.period + self.lags // 4
         margin = int(slacks.max(initial=PERIOD_ROWS * self.period))
@@ -111,7 +112,10 @@ def look_back(sensor: Sensor, period: float) -> float:
 
 
 def _delays(connection: Connection, sensor: Sensor) -> Iterator[tuple[float, float]]:
-    """Yields the dead times and lags that are declared, or that a serving version has found."""
+    """Yields each (dead time, lag) that is declared, or that a serving version has found.
+
+    Zero dead times are left out, and so are those found for unimportant tags.
+    """
     for declared in sensor.layout.spec.declared.values():
         if declared.dead_time:
             yield declared.dead_time, declared.lag or 0.0
@@ -124,10 +128,14 @@ def _delays(connection: Connection, sensor: Sensor) -> Iterator[tuple[float, flo
 
 
 def _growing(period: float, reach: float) -> Floats:
-    """Returns 0, 1, 2, 3, 4, 5, 6, 7, 9, 11, 13, 15 and so on periods, up to past the reach."""
+    """Returns lags in seconds that grow by about GROWTH each, from 0 to just past `reach`.
+
+    They are 0, 1, 2, 3, 4, 5, 6, 7, 9, 11, 13, 15 and so on periods.
+    """
     count = int(np.log(max(reach / period, 1)) / np.log(GROWTH)) + 2
     return np.asarray(period * np.unique(np.r_[0, np.round(GROWTH ** np.arange(count))]))
 
 
 def _within(times: Ints, start: int, end: int) -> Ints:
+    """Returns the sorted `times` from `start` to `end`, both included."""
     return times[times.searchsorted(start) : times.searchsorted(end, "right")]

@@ -23,7 +23,10 @@ def record(
     slots: Iterable[int] | None,
     **detail: Any,
 ) -> None:
-    """Logs a change of these slots, or with None of all, for each sensor that reads them."""
+    """Writes an audit entry about changed tags, once for each sensor that reads any of them.
+
+    `slots` are the tags' slots, or None for all tags.
+    """
     for sensor, own in readers_of(asset, slots).items():
         tags = [asset.layout.name_at(slot) for slot in own[:MAX_NAMED_TAGS]]
         audit.record(connection, actor, action, sensor, **named(asset), **detail, tags=tags)
@@ -37,7 +40,10 @@ def note_incident(
     slots: Iterable[int] | None,
     trouble: Trouble,
 ) -> None:
-    """Notes trouble that may repeat with every sample, for each sensor that reads these slots."""
+    """Notes a recurring problem with samples, for each sensor that reads any of these slots.
+
+    `trouble` gives the message and count for one sensor's slots. None stands for all slots.
+    """
     for sensor, own in readers_of(asset, slots).items():
         message, count = trouble(own)
         context.incidents.note(
@@ -46,7 +52,10 @@ def note_incident(
 
 
 def readers_of(asset: Asset, slots: Iterable[int] | None) -> dict[str | None, list[int]]:
-    """Groups slots by the sensors that read them. Those that none reads go under None."""
+    """Groups slots by the names of the sensors that read them. Unread slots go under None.
+
+    If `slots` is None, every sensor of the asset gets an empty list.
+    """
     layout = asset.layout
     if slots is None:
         return {sensor: [] for sensor in layout.sensors or (None,)}
@@ -60,5 +69,5 @@ def readers_of(asset: Asset, slots: Iterable[int] | None) -> dict[str | None, li
 
 
 def named(asset: Asset) -> dict[str, Any]:
-    """Returns the audit detail that names the asset, which is empty for a sensor's private one."""
+    """Returns {"asset": name} for an audit entry, or {} for a sensor's private, unnamed asset."""
     return {"asset": asset.name} if asset.name else {}

@@ -23,7 +23,7 @@ MAX_STRETCH = 2 * MAX_BATCH
 
 @dataclass(frozen=True)
 class Window:
-    """The last `size` samples. The newest lie apart, so that adding one does not copy them all."""
+    """A sensor's last `size` samples, in two parts, so that adding a sample copies only few."""
 
     revision: int
     size: int
@@ -33,6 +33,10 @@ class Window:
 
     @staticmethod
     def of(revision: int, size: int, samples: SampleSet, whole: bool) -> "Window":
+        """Builds a window from a copy of the last `size` samples.
+
+        `whole` says that `samples` are the sensor's entire history.
+        """
         # A copy, or a slice would keep all of a large batch alive.
         kept, newer = concatenate([samples[-size:]]), SLACK_ROWS // 2
         return Window(
@@ -50,7 +54,10 @@ class Window:
         return self.whole or bool(count >= rows)
 
     def span(self, new_times: Ints, rows: int) -> float:
-        """Returns the microseconds that the newest `rows` samples cover, with these new ones."""
+        """Returns the microseconds that the newest `rows` samples cover, counting `new_times`.
+
+        Returns infinity if there are fewer samples than that.
+        """
         times = np.concatenate([self.older.times[-rows:], self.newer.times, new_times])
         times.sort(kind="stable")  # it is quick on what is nearly in order
         times = times[-rows:]
@@ -59,7 +66,7 @@ class Window:
     def merged(self, readings: Readings, inputs: Sequence[int] | None = None) -> SampleSet:
         """Returns the window's samples with these readings merged in.
 
-        Given the slots `inputs`, it leaves out the samples that have a reading in none of them.
+        Given the slots `inputs`, it leaves out the samples that have no reading in any such slot.
         """
         if self._leave_older_alone(readings.samples):
             newer = merge(Readings(self.newer), readings)
@@ -106,10 +113,9 @@ def with_history(
 ) -> Iterator[tuple[SampleSet, Ints]]:
     """Yields the new readings merged with the stored samples that a model needs before them.
 
-    `asked` indexes the readings to answer, and each gets `rows` samples before it. If that many
-    span less than `reach` seconds, it gets MAX_WINDOW. Each set of samples comes with the positions
-    in `asked` that it serves. On a shared asset, samples with none of the sensor's inputs are left
-    out.
+    Each item is (samples, the positions in `asked` that they serve). `asked` indexes the readings
+    to answer, and each gets `rows` samples before it, or MAX_WINDOW if `rows` samples span less
+    than `reach` seconds. On a shared asset, samples with none of the sensor's inputs are left out.
     """
     times, layout = readings.samples.times[asked], sensor.layout
     window = _current(connection, sensor, cache, rows, shared)
@@ -138,7 +144,7 @@ def _current(
     rows: int,
     shared: SharedReads | None,
 ) -> Window:
-    """Returns the sensor's window of at least `rows`, brought up to date or read again."""
+    """Returns the sensor's cached window of at least `rows`, updating the cache if it is stale."""
     state, window, size = sensor.state.asset, cache.get(Window), rows + SLACK_ROWS
     if window is not None and window.size >= size and window.revision >= state.sample_revision:
         return window
@@ -173,7 +179,11 @@ def _extended(
 def _stored(
     reader: SampleReader, readings: Readings, times: Ints, served: Ints, rows: int
 ) -> Iterator[tuple[SampleSet, Ints]]:
-    """Yields what `with_history` does, from the database, for readings older than the window."""
+    """Yields (samples, positions served): the readings merged with samples from the database.
+
+    It serves readings that are too old for the cached window. Each gets `rows` stored samples
+    before it. `served` indexes `times` in time order, and is split if the times lie far apart.
+    """
     first, last = times[served[[0, -1]]].tolist()
     inside = reader.first(first, last, MAX_STRETCH)
     if len(inside) == MAX_STRETCH and first < last:  # the readings lie far apart

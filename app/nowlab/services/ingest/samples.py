@@ -119,11 +119,14 @@ def commit(
 ) -> Written:
     """Stores readings and estimates in one transaction, which other requests may share.
 
+    Conflicting readings are set aside as misdated, or with `replace` overwrite the stored readings.
+    Afterwards it updates the caches, and notes conflicts and clock problems as incidents.
     `served` returns the estimates to store, given the reasons to doubt each row's time. It is
     called under the asset's lock, since only then is it certain which readings conflict.
     """
 
     def store(connection: Connection) -> _Stored:
+        """Locks the asset, writes the readings and estimates, and records any conflicts."""
         locked = context.refreshed(connection, asset, lock=True)
         readings = received.readings.widened(locked.layout.width)
         readings = readings.filled(locked.layout.joins_since(asset.layout))
@@ -147,6 +150,7 @@ def commit(
     )
 
     def conflict(slots: list[int]) -> tuple[str, int]:
+        """Returns a message on the first conflict in these slots, and the number of conflicts."""
         rows, places = np.nonzero(written.conflicts[:, slots])
         tag, time = locked.layout.name_at(slots[places[0]]), int(readings.samples.times[rows[0]])
         return clock_checks.conflict_message(tag, time), len(rows)
@@ -208,7 +212,10 @@ def _record_replacement(
 
 
 def store_estimates(connection: Connection, locked: Asset, served: Sequence[ServedBy]) -> None:
-    """Stores the served estimates, except those of a sensor that has been deleted since."""
+    """Stores the served estimates, except those of a sensor that has been deleted since.
+
+    It also keeps the time of each sensor's first estimate up to date.
+    """
     by_sensor = {}
     for sensor, estimates in served:
         changed = sensor.state.asset.settings_revision != locked.state.settings_revision

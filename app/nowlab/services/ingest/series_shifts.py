@@ -35,6 +35,7 @@ class KeyedRows(NamedTuple):
         return KeyedRows(times[filled], keys[filled])
 
     def pairs(self) -> set[tuple[int, int]]:
+        """Returns the set of the rows' (time, hash) pairs."""
         return set(zip(self.times.tolist(), self.keys.tolist(), strict=True))
 
 
@@ -46,10 +47,10 @@ class Shift(NamedTuple):
 def find_shifts(
     given: KeyedRows, probes: KeyedRows, stored_at: Callable[[Ints], KeyedRows]
 ) -> list[Shift]:
-    """Finds the shifts at which runs of `given` rows are stored, though not at their own times.
+    """Finds the time shifts by which runs of the `given` rows match stored rows at other times.
 
-    `probes` are some stored rows, which suggest the shifts to try. A series that repeats itself
-    has the same rows at several shifts, and so shows none.
+    `probes` are some stored rows, which suggest the shifts to try, and `stored_at` reads the stored
+    rows at given times. A series that repeats itself matches at several shifts, and so gives none.
     """
     suggested, chance = _suggested(given, probes), _chance_of_a_match(probes)
     found = []
@@ -94,8 +95,8 @@ def _chance_of_a_match(probes: KeyedRows) -> float:
 def _agreeing(given: KeyedRows, by: int, stored: KeyedRows, chance: float) -> set[int]:
     """Returns the times of the given rows that are stored with the same values `by` earlier.
 
-    It is empty unless they are AGREEING_SHARE of the rows that meet a stored one, and too many for
-    an accident. `chance` is the probability that two unrelated rows are equal.
+    The set is empty unless the matches are AGREEING_SHARE of the rows that meet a stored row, and
+    too many for an accident. `chance` is the probability that two unrelated rows are equal.
     """
     moved = KeyedRows(given.times - by, given.keys)
     same = moved.pairs() & stored.pairs()

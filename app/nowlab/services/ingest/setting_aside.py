@@ -18,7 +18,8 @@ from nowlab_storage.historian.sample_set import Readings, SampleSet
 def make_way(context: ServiceContext, actor: str, asset: Asset, readings: Readings) -> bool:
     """Sets aside stored readings that were stamped ahead, once live `readings` reach their times.
 
-    Says whether there were any. A reading that only repeats a stored one does not count.
+    Returns whether any were set aside. A live reading that only repeats a stored reading does not
+    count.
     """
     if asset.state.fast_tags is None:
         return False
@@ -34,11 +35,11 @@ def make_way(context: ServiceContext, actor: str, asset: Asset, readings: Readin
 
 
 def make_way_for(context: ServiceContext, actor: str, asset: Asset, news: Stamps) -> bool:
-    """Sets aside the stored readings that the live `news` show to be misdated; says if any were.
+    """Sets aside the stored readings that the times of live readings (`news`) show to be misdated.
 
-    Left in place, they would enter the models' lags and conflict with the real readings. A run of
-    them is forgotten only with its last piece, so the next live reading completes work that was cut
-    off.
+    Returns whether there were any, and notes an incident. Left in place, misdated readings would
+    enter the models' lags and conflict with the real readings. A run of misdated readings stays on
+    record until its last piece is moved, so the next live reading completes work that was cut off.
     """
     runs = fast_clocks.refuted(asset.state, news)
     resume = min((run.first for run in runs.values()), default=None)

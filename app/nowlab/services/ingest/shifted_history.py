@@ -46,6 +46,7 @@ def sample_shifts(connection: Connection, asset: Asset, load: FileData) -> list[
     slots = sorted(filter(variety.get, variety), key=lambda at: -variety[at])[:KEY_TAGS]
 
     def keyed(stored: SampleSet) -> KeyedRows:
+        """Returns the samples with each row reduced to a hash of the compared tags' readings."""
         return KeyedRows.of(stored.times, stored.values.T[slots])
 
     given = KeyedRows.of(times, (table.values[load.rows, column_of[slot]] for slot in slots))
@@ -55,10 +56,10 @@ def sample_shifts(connection: Connection, asset: Asset, load: FileData) -> list[
 def remove_shifted_copy(
     connection: Connection, asset: Asset, import_id: int, load: FileData, shifts: Sequence[Shift]
 ) -> int:
-    """Removes a published file's readings from their old, shifted times. Returns how many.
+    """Removes the stored copy of an imported file's readings from the old, shifted times.
 
-    A stored sample loses them only if all equal the file's. A cell that the file itself has filled
-    stays. What is removed is kept for an undo.
+    Returns how many readings it removed. A stored sample loses its readings only if all equal the
+    file's. A cell that the file itself has filled stays. What is removed is kept for an undo.
     """
     tags, count = asset.layout.slots, 0
     times = load.table.times[load.rows]
@@ -86,10 +87,10 @@ def remove_shifted_copy(
 def shifted_results(
     connection: Connection, sensor: Sensor, results: Sequence[FileResult], known: Sequence[Shift]
 ) -> tuple[dict[FileResult, StoredResult], list[Shift]]:
-    """Pairs the file's results with their stored copies at other times; also returns the shifts.
+    """Finds the file's results that are stored at other times, as ({result: stored copy}, shifts).
 
-    A shift counts if more results match with it than without. `known` are the shifts of the file's
-    samples, which even a few results can confirm.
+    A shift counts if more results match with the shift than without. `known` are the shifts of the
+    file's samples, which even a few results can confirm.
     """
     if not results:
         return {}, []
@@ -105,6 +106,7 @@ def shifted_results(
     probes = KeyedRows(*(part[:: len(stored) // PROBED_RESULTS + 1] for part in series))
 
     def stored_at(wanted: Ints) -> KeyedRows:
+        """Returns the hashed stored results whose times are among `wanted`."""
         return KeyedRows(*(part[np.isin(series.times, wanted)] for part in series))
 
     at = {_finding(one): one for one in stored}
@@ -122,7 +124,10 @@ def shifted_results(
 
 
 def _probes(connection: Connection, reader: SampleReader, times: Ints) -> SampleSet:
-    """Reads a few stored samples: from all over, from near the file's, and from recent imports."""
+    """Reads a few stored samples to compare with a file whose sample times are `times`.
+
+    They come from all over the history, from near the file's times, and from recent imports.
+    """
     near = int(times[0] + ZONE_OFFSETS[0]), int(times[-1] + ZONE_OFFSETS[-1])
     found = [
         reader.spread(PROBED_PLACES, PROBED_ROWS),
@@ -141,11 +146,12 @@ def _variety(readings: Floats) -> int:
 
 
 def _keyed_results(results: Sequence[FileResult | StoredResult]) -> KeyedRows:
+    """Returns the results in time order, each with a hash in place of its value."""
     ordered = sorted((one.drawn, one.value) for one in results)
     times, values = zip(*ordered, strict=True)
     return KeyedRows.of(np.array(times, np.int64), [np.array(values, float)])
 
 
 def _finding(result: FileResult | StoredResult, earlier: int = 0) -> tuple[object, ...]:
-    """Returns what makes two results the same, with the time moved `earlier`."""
+    """Returns a key that is equal for copies of a lab result, with its time moved `earlier`."""
     return result.drawn - earlier, result.value, result.qualifier, result.batch, bool(result.source)

@@ -19,7 +19,7 @@ WATCHED_MEMORIES = 4  # in which late samples are looked for, since a tank may s
 
 @dataclass(frozen=True)
 class Recall:
-    """A copy of a model that knows the samples before `time`, as of a revision."""
+    """A cached copy of a model that knows the tank's contents from the samples before `time`."""
 
     revision: int
     time: int
@@ -29,9 +29,9 @@ class Recall:
 
 
 def note_for_tank(cache: SensorCache, revision: int, first: int) -> None:
-    """Keeps the cached tank contents across a commit, unless it changed the samples behind them.
+    """Updates the cached tank contents after a commit, or drops them if earlier samples changed.
 
-    `revision` is the samples' revision before the commit, and `first` its earliest changed time.
+    `revision` is the samples' revision before the commit, and `first` the earliest changed time.
     """
     if (kept := cache.get(Recall)) and kept.revision == revision:
         cache.put(Recall, replace(kept, revision=revision + 1) if first >= kept.time else None)
@@ -67,7 +67,7 @@ def with_contents(
 
 
 def _is_current(connection: Connection, sensor: Sensor, kept: Recall) -> bool:
-    """Says whether the samples behind the cached contents are unchanged, also by other replicas."""
+    """Returns whether no replica has changed the samples that the cached tank contents rest on."""
     state = sensor.state.asset
     if kept.revision >= state.sample_revision or kept.revision < state.bulk_revision:
         return kept.revision >= state.sample_revision

@@ -34,6 +34,7 @@ from nowlab_storage.labels.results import owners_of
 def find_import(
     context: ServiceContext, connection: Connection, import_id: int, allowed: Collection[str] | None
 ) -> ImportView:
+    """Returns an import's view. Raises if it is unknown, or concerns sensors outside `allowed`."""
     view = ImportViews(context, connection).of(_logged(connection, import_id))
     if view is None:
         raise _unknown(import_id)
@@ -127,7 +128,7 @@ def _advance(connection: Connection, import_id: int) -> bool:
 def _undo_results(connection: Connection, actor: str, logged: LoggedImport) -> int:
     """Takes back the lab results that an import entered or changed.
 
-    Returns how many stay, because they have been repeated or corrected since.
+    Returns how many results stay, because they have been repeated or corrected since.
     """
     marks = marks_from(import_log.labels(connection, logged.id))
     made = [key for key, mark in marks.items() if mark != ONLY_REPEATED]
@@ -152,9 +153,9 @@ def _undo_results(connection: Connection, actor: str, logged: LoggedImport) -> i
 
 
 def _lock(connection: Connection, import_id: int) -> LoggedImport:
-    """Locks an import's asset, and any that its results' sensors have moved to.
+    """Locks an import's asset, and returns the import's record as read under the lock.
 
-    Returns its record.
+    It also locks any asset to which a sensor with the import's lab results has moved.
     """
     logged = _logged(connection, import_id)
     takers = logged.summary.get("sensor_ids", ()) if logged.state == "done" else ()
@@ -167,17 +168,20 @@ def _lock(connection: Connection, import_id: int) -> LoggedImport:
 
 
 def _logged(connection: Connection, import_id: int) -> LoggedImport:
+    """Returns the import's record from the import log, or raises NotFoundError."""
     if (logged := import_log.get(connection, import_id)) is None:
         raise _unknown(import_id)
     return logged
 
 
 def _asset(connection: Connection, logged: LoggedImport) -> Asset:
+    """Loads the asset that an import went into, or raises NotFoundError if it is gone."""
     if (state := assets.get(connection, logged.asset_id)) is None:
         raise _unknown(logged.id)
     return Asset.load(connection, state)
 
 
 def _unknown(import_id: int) -> NotFoundError:
+    """Returns the NotFoundError for an import that is not on record."""
     message = f"There is no import {import_id} on record. It goes with its samples' owner, or "
     return NotFoundError(message + "when it is older than the retention.", "import_id")
