@@ -26,7 +26,10 @@ def reset_bias(
     request: BiasResetRequest,
     based_on: str | None = None,
 ) -> BiasResetReport:
-    """Sets a held version's bias. It acts at once, whatever the largest step and the ramp."""
+    """Sets the bias of a sensor whose gains are held, and records that in the audit log.
+
+    The new bias acts at once, ignoring `max_step` and `ramp`. The report also has the former bias.
+    """
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         loaded = current_models(context, connection, sensor).regressors.get(sensor.settings.method)
@@ -70,6 +73,6 @@ class _Served(NamedTuple):
 
 
 def _last_served(connection: Connection, sensor_id: int, newest: int) -> _Served | None:
-    """Returns the time and the bias of the sensor's last output, if it has one with a number."""
+    """Returns the time and bias of the sensor's last served estimate, or None if it has no bias."""
     outputs = served_estimates.newest_outputs(connection, sensor_id, EARLIEST, newest, 1)
     return next((_Served(one.time, one.bias) for one in outputs if one.bias is not None), None)

@@ -22,6 +22,8 @@ from nowlab_storage.registry.versions import Version
 
 @dataclass(frozen=True)
 class ChosenModel:
+    """A loaded model version, with the method in it that a request asked for."""
+
     choice: Choice[Regressor]
     loaded: LoadedModel[Regressor]
     models: ModelCache  # those that serve
@@ -40,13 +42,17 @@ class ChosenModel:
 
     @property
     def name(self) -> ModelName:
+        """Returns the method and the version number, as answers name a model."""
         return ModelName(method=self.method, version=self.version.version)
 
 
 def choose_model(
     context: ServiceContext, connection: Connection, sensor: Sensor, wanted: ModelChoice
 ) -> ChosenModel:
-    """Opens the version and method asked for. A serving one includes the newest lab results."""
+    """Loads the model version and method that are asked for, by default the serving ones.
+
+    A serving version includes the newest lab results. Raises if there is no such model.
+    """
     if sensor.method.classifies and wanted.version is None and wanted.method is None:
         raise ConflictError("This sensor only diagnoses; it estimates nothing.", "sensor")
     models, method = current_models(context, connection, sensor), wanted.method
@@ -77,7 +83,7 @@ def _on_trial(connection: Connection, sensor: Sensor, version: Version) -> Loade
 
 @contextmanager
 def refusing_inapplicable() -> Iterator[None]:
-    """Turns a model's NotApplicableError inside the block into a refusal."""
+    """Re-raises a model's NotApplicableError from the block as a ConflictError."""
     try:
         yield
     except NotApplicableError as error:

@@ -21,6 +21,7 @@ _COLUMNS = (
 
 
 def equation_table(equation: EquationView) -> str:
+    """Returns an equation as CSV, with rows for its target, constants, inputs and warnings."""
     (low, high), model = equation.limits, equation.model
     source = f"Sensor {equation.sensor}, method {model.method}, version {model.version}."
     target = {"name": equation.target, "unit": equation.unit}

@@ -19,7 +19,10 @@ from nowlab_storage.clock import SECOND
 
 
 def get_equation(context: ServiceContext, name: str, wanted: ModelChoice) -> EquationView:
-    """Returns the model's equation. With no method named, it falls back on the linear member."""
+    """Returns the linear equation of a sensor's model, or raises if the model has none.
+
+    If no method is named and the model is not linear, it uses the model's linear member.
+    """
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         if sensor.settings.batch is not None:
@@ -77,7 +80,7 @@ def _view(
 
 
 def _warnings(sensor: Sensor, chosen: ChosenModel, terms: list[TermView]) -> list[str]:
-    """Returns what someone who runs this equation elsewhere must know."""
+    """Returns warnings for running the equation elsewhere, such as on unidentified gains."""
     found = [reason.message for reason in chosen.choice.reasons if reason.severity != "good"]
     if chosen.loaded.bias:
         found += [reason.message for reason in chosen.loaded.bias.adjustment(inf).reasons]

@@ -36,7 +36,7 @@ _CAUSES = {
 
 
 def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainList:
-    """Returns a sensor's gains with advice, beside the approved ones and the shadow version's."""
+    """Returns a sensor's gains with advice, beside the approved and the shadow version's gains."""
     with context.database.read() as connection, refusing_inapplicable():
         sensor = context.sensor(connection, name)
         chosen = choose_model(context, connection, sensor, wanted)
@@ -66,7 +66,7 @@ def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainLi
 
 
 def _gain_units(sensor: Sensor) -> dict[str, str]:
-    """Returns each gain's unit by its tag's key: such as "% per t/h", or "" if one is unknown."""
+    """Returns each gain's unit by tag key, such as "% per t/h", or "" if a unit is unknown."""
     every = sensor.settings, *(link.layout.settings for link in sensor.layout.all_upstream)
     unit = target.unit if (target := sensor.settings.target_tag) else ""
     return {
@@ -103,7 +103,10 @@ def _held_gains(
 def _shadow_gains(
     connection: Connection, sensor: Sensor, chosen: ChosenModel, known: KnownGains
 ) -> tuple[int | None, dict[str, float]]:
-    """Returns the number and the gains of the version that is retrained beside a held one."""
+    """Returns the shadow version's number and its gains by tag key, or (None, {}) if it has none.
+
+    The shadow is the version that is retrained beside a held version.
+    """
     shadow = shadow_version(connection, sensor)
     if shadow is None or chosen.method not in shadow.summary["methods"]:
         return None, {}
@@ -113,6 +116,7 @@ def _shadow_gains(
 
 
 def _view(sensor: Sensor, gain: Gain, declared: Declaration) -> GainView:
+    """Converts a model's gain into its API view, with bounds and advice. The unit is left blank."""
     lower, upper = gain.interval or (None, None)
     test = gain.step_test
     low, high = (end if isfinite(end) else None for end in declared.gain)
@@ -140,9 +144,9 @@ def _view(sensor: Sensor, gain: Gain, declared: Declaration) -> GainView:
 
 
 def _allow_for_no_effect(view: GainView) -> None:
-    """Stretches the interval of a gain with no clear effect to 0, as far as its bounds allow.
+    """Widens, in place, the interval of a gain with no clear effect to reach 0, within its bounds.
 
-    The interval is that at the input's best delay, where even noise may seem to have an effect.
+    The model's interval is for the input's best delay, where even noise may seem to have an effect.
     """
     if view.cause == "no_effect" and view.lower is not None and view.upper is not None:
         low, high = view.bounds

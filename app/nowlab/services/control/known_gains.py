@@ -15,7 +15,7 @@ KEPT = 6  # one answer compares up to three models
 
 
 class KnownGains:
-    """The gains of a sensor's last few models, by artefact, results taken in since, and method."""
+    """A cache of the gains of a sensor's last few models, by artefact, new results and method."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[object, ...], list[Gain]] = {}
@@ -33,11 +33,15 @@ class KnownGains:
         return self._get(key, lambda: chosen.model.gains(chosen.method))
 
     def of_version(self, connection: Connection, version: Version, method: str) -> list[Gain]:
-        """Returns the gains of a stored version as it was trained. Raises as `open_regressor`."""
+        """Returns the gains of a stored version as it was trained, from the cache if possible.
+
+        Raises ConflictError if the version cannot be loaded.
+        """
         key = version.checksum, None, method
         return self._get(key, lambda: open_regressor(connection, version).gains(method))
 
     def _get(self, key: tuple[object, ...], work_out: Callable[[], list[Gain]]) -> list[Gain]:
+        """Returns the gains cached under `key`, or calls `work_out` and caches the last KEPT."""
         if (found := self._known.get(key)) is None:
             found = work_out()
             self._known = dict([*self._known.items(), (key, found)][-KEPT:])  # others may read it

@@ -28,7 +28,10 @@ _HOW_TO_CALL = (
 
 
 def function_block(equation: EquationView) -> str:
-    """Returns the block in ASCII. A user's name always has a prefix, so it can be no keyword."""
+    """Returns the equation as the ASCII source of a Structured Text function block.
+
+    Each name from a user gets a prefix, so that it cannot be a keyword.
+    """
     terms = dict(zip(_stems(term.tag for term in equation.terms), equation.terms, strict=True))
     lines = [
         f"FUNCTION_BLOCK nowlab_{next(_stems([equation.sensor]))}",
@@ -83,15 +86,16 @@ def _inputs(equation: EquationView, terms: dict[str, TermView]) -> Iterator[str]
 
 
 def _outputs(equation: EquationView) -> Iterator[str]:
+    """Yields the declarations of the block's outputs: `unbiased`, `value` and `valid`."""
     yield f"unbiased : LREAL; {_comment('before the bias and the limits')}"
     yield f"value : LREAL; {_comment(_with_unit(equation.target, equation.unit))}"
     yield f"valid : BOOL; {_comment('use the outputs only while this is TRUE')}"
 
 
 def _weights(stem: str, term: TermView) -> Iterator[str]:
-    """Declares an input's arrays of past readings to use: how many calls ago, and their weights.
+    """Yields the declarations of an input's two arrays: how many calls ago, and each weight.
 
-    An input with a single weight needs none.
+    It yields nothing for an input with a single weight.
     """
     if len(term.weights) == 1:
         return
@@ -148,9 +152,9 @@ def _one_pass(equation: EquationView, terms: dict[str, TermView]) -> Iterator[st
 
 
 def _term(stem: str, term: TermView) -> Iterator[str]:
-    """Yields the code that adds one input's effect.
+    """Yields the code that adds one input's effect to the total.
 
-    It has no loop from 0 to 0, which is legal, but which matiec has been seen to skip.
+    The code has no loop from 0 to 0, which is legal, but which matiec has been seen to skip.
     """
     reading, slope = _known_readings(term)
     yield ""
@@ -173,7 +177,7 @@ def _term(stem: str, term: TermView) -> Iterator[str]:
 
 
 def _buffered(stem: str, term: TermView, slope: float) -> Iterator[str]:
-    """Yields the code that puts a reading at the head of its ring buffer, and weighs the past."""
+    """Yields the code that puts a reading in its ring buffer, and sums the weighted readings."""
     past, head, size = f"past_{stem}", f"head_{stem}", max(term.weights) + 1
     yield "IF fill THEN"
     yield "    slope := 0.0;"
@@ -221,11 +225,15 @@ def _known_response(term: TermView) -> float:
 
 
 def _clipped(number: float, low: float | None, high: float | None) -> float:
+    """Returns the number clamped between `low` and `high`, where None means no limit."""
     return min(max(number, -inf if low is None else low), inf if high is None else high)
 
 
 def _section(keyword: str, lines: Iterable[str]) -> list[str]:
-    """Returns a section, or nothing, since the standard allows no empty one."""
+    """Returns the lines of a variable section from `keyword` to END_VAR, or [] if `lines` is empty.
+
+    The standard allows no empty section.
+    """
     indented = [_INDENT + line for line in lines]
     return [keyword, *indented, "END_VAR"] if indented else []
 
@@ -240,11 +248,12 @@ def _limited(expression: str, low: float | None, high: float | None) -> str:
 
 
 def _added(number: float) -> str:
+    """Returns the code that adds a number, such as "+ 1.5" or "- 1.5"."""
     return f"{'-' if number < 0 else '+'} {_real(abs(number))}"
 
 
 def _real(number: float) -> str:
-    """Returns every digit, with the decimal point that a real literal must have."""
+    """Formats a number as a Structured Text real literal, with every digit and a decimal point."""
     digits, mark, exponent = repr(float(number)).upper().partition("E")
     return f"{digits if '.' in digits else digits + '.0'}{mark}{exponent}"
 
@@ -270,14 +279,16 @@ def _unaccented(text: str) -> str:
 
 
 def _with_unit(name: str, unit: str) -> str:
+    """Returns "name [unit]", or just the name if there is no unit."""
     return f"{name} [{unit}]" if unit else name
 
 
 def _comments(text: str) -> list[str]:
+    """Wraps text into lines that fit WIDTH, each a Structured Text comment."""
     return [_comment(line) for line in textwrap.wrap(text, WIDTH - 6, break_on_hyphens=False)]
 
 
 def _comment(text: str) -> str:
-    """Returns a comment whose text can neither end it nor open another."""
+    """Returns the text as an ASCII comment, with any comment marks inside it broken up."""
     plain = _unaccented(text).translate(_SPELLED)
     return f"(* {_STAR_IN_MARK.sub(' ', plain.encode('ascii', 'backslashreplace').decode())} *)"

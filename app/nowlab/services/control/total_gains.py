@@ -11,9 +11,10 @@ from nowlab.services.sensor import Sensor
 def with_upstream_paths(
     sensor: Sensor, own: list[GainView], gains_of: Callable[[str], list[GainView]]
 ) -> list[GainView]:
-    """Returns each tag's total gain: its direct one, plus those through upstream sensors.
+    """Returns each tag's total gain: the direct gain, plus the gains through upstream sensors.
 
-    `gains_of` gives an upstream sensor's gains by its name. Tags that only those read come last.
+    `gains_of` gives an upstream sensor's gains by its name. Tags that only upstream sensors read
+    come last.
     """
     totals = {tag_key(one.tag): one for one in own}
     for link in [one for one in own if tag_key(one.tag) in sensor.layout.upstream]:
@@ -49,10 +50,11 @@ def _through(link: GainView, theirs: GainView, sensor: str) -> GainView:
 
 
 def _sum(own: GainView, path: GainView) -> GainView:
-    """Adds a tag's gain through an upstream sensor to its direct gain.
+    """Adds a tag's gain through an upstream sensor (`path`) to its direct gain (`own`).
 
-    Dead time and lag are those of the larger gain. The sum is identified only if both are, and
-    takes its cause and advice from one that is not. One with no clear effect has no say in that.
+    Dead time and lag are those of the larger gain. The sum is identified only if both gains are,
+    and takes its cause and advice from an unidentified gain. A gain with no clear effect is ignored
+    for that.
     """
     reaches = [one for one in map(_reach, (own, path)) if one is not None]
     stronger = max(own, path, key=lambda one: abs(one.gain))
@@ -67,13 +69,13 @@ def _sum(own: GainView, path: GainView) -> GainView:
 
 
 def _reach(one: GainView) -> float | None:
-    """Returns the distance from a gain to the farther end of its interval, or None with none."""
+    """Returns the distance from a gain to its interval's farther end, or None if it has none."""
     if one.lower is None or one.upper is None:
         return None
     return max(one.gain - one.lower, one.upper - one.gain)
 
 
 def _about(gain: float, reach: float | None) -> dict[str, float | None]:
-    """Returns the fields of a gain whose interval reaches so far each way."""
+    """Returns the fields `gain`, `lower` and `upper` for the interval gain ± `reach`, if any."""
     lower, upper = (None, None) if reach is None else (gain - reach, gain + reach)
     return {"gain": gain, "lower": lower, "upper": upper}

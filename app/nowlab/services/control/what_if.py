@@ -83,8 +83,8 @@ def _respond(
 ) -> _Response:
     """Works out a sensor's response over time to `steps` in its inputs, which are by tag key.
 
-    The sensors that feed it are stepped first. The change at which each settles becomes a step in
-    that input, and its course over time is then added through the input's gain.
+    The upstream sensors are stepped first. Each upstream sensor's settled change becomes a step in
+    the input that it feeds, and its course over time is then added through that input's gain.
     """
     [present], layout, loaded = (
         inference.drafts(query, models, choice),
@@ -143,7 +143,7 @@ def _upstream_responses(
 def _settled(
     ending: Draft, model: Regressor, fed: Sequence[tuple[UpstreamAnswer, _Response]]
 ) -> Draft:
-    """Adds to the settled estimate the upstream sensors' status and interval where they settle."""
+    """Returns the settled estimate, adjusted by upstream sensors' settled status and interval."""
     if not fed:
         return ending
     answers = [
