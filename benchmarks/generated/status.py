@@ -34,7 +34,7 @@ from nowlab_models.preprocessing.memory_history import MemoryHistory
 WATCHED_RESULTS = 36
 ROWS_PER_RESULT = 4  # that are estimated, beside those of the lab's samples
 KINDS_PER_PLANT = 8
-REPORTED_SEEDS = 4000  # and up; the status was tuned on seeds below
+REPORTED_SEEDS = 5000  # and up; the status was tuned on seeds below
 SLOW_LAB = 20  # lab intervals that a result takes, as for a BOD sampled four times a day
 
 

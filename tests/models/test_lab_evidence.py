@@ -193,6 +193,13 @@ def test_a_fault_that_lasts_does_not_become_usual():
     assert all(disagrees(faulty[:count]) for count in range(5, 70, 4))
 
 
+def test_an_interval_over_four_times_the_usual_width_is_wide():
+    evidence = weigh_errors(spec_for(), record_of(np.random.default_rng(3).normal(size=80)))
+    std = evidence.usual.half_width / evidence.interval.factor_90
+    codes = [{one.code for one in evidence.reasons(times * std, None)} for times in (3.9, 4.1)]
+    assert ["wide_interval" in some for some in codes] == [False, True]
+
+
 def test_a_miss_far_outside_a_calm_spells_interval_disagrees():
     spell = np.random.default_rng(4).normal(size=30)
     assert (disagrees(spell, [2.8]), disagrees(spell / 4, [2.8])) == (False, True)

@@ -24,8 +24,8 @@ LATEST_RESULTS = 3  # which are also judged by the interval from before them
 FEWEST_USUAL = 6  # results that say what is usual, even if they are among the newest
 SPELL = 10  # results in a row, over which a median is taken
 FAULTY_SPELL = 4.0  # times a calm spell's median miss; while that lasts, it never becomes usual
-EXCUSED_WIDTH = 2.5  # times the usual; a still wider interval excuses no larger miss
-
+WIDE = 4.0  # times the usual width; a wider interval is not `good`, and excuses no larger miss
+T_Q90 = stdtrit(TAILS, 0.95)  # a 90% half-width, in scales of the filter's Student's t
 
 BEHIND_LAST_LAB = Code.BEHIND_LAST_LAB.reason(
     "Repeating the last lab value has done better lately."
@@ -36,8 +36,7 @@ class Usual(NamedTuple):
     """What a sensor's errors are like when nothing is wrong."""
 
     half_width: float  # at 90% coverage, whatever the sensor's own
-    std: float  # of those that an `Interval` scales
-    swing: float  # how many times larger than that they often are
+    std: float  # the usual uncalibrated one, which an `Interval`'s factor multiplies
 
 
 @dataclass(frozen=True)
@@ -57,10 +56,11 @@ class LabEvidence:
 
     @property
     def disagrees(self) -> bool:
+        """Returns whether a large error is too probable for an estimate to be `good`."""
         return self.chance > TOLERATED_CHANCE
 
     def reasons(self, std: float, culprit: str | None) -> list[Reason]:
-        """Returns what speaks against an estimate with this uncalibrated standard deviation."""
+        """Returns the reasons that lab results give an estimate with this uncalibrated std."""
         found = [BEHIND_LAST_LAB] * self.behind_last_lab
         if self.disagrees:
             message = (
@@ -69,7 +69,7 @@ class LabEvidence:
             )
             found.append(Code.LAB_DISAGREES.reason(message, tag=culprit))
         ratio = self.interval.factor_90 * std / self.usual.half_width
-        if ratio > LARGE_ERROR * self.usual.swing:
+        if ratio > WIDE:
             message = f"The interval is {ratio:.1f} times its usual width."
             found.append(Code.WIDE_INTERVAL.reason(message))
         return found
@@ -78,18 +78,19 @@ class LabEvidence:
 def weigh_errors(
     spec: SensorSpec, record: ErrorRecord, before: LabEvidence | None = None
 ) -> LabEvidence:
-    """Judges the misses of served estimates, by the filter that judges the results.
+    """Calibrates the interval on past errors, and finds the chance that the next error is large.
 
-    There are two yardsticks. The sensor's usual error shows a fault for as long as it lasts. The
-    interval of the moment shows one sooner in a calm spell. A version that does not learn has its
-    evidence from `before` these results, and what was usual then stays so.
+    The chance is the higher of two. Errors measured against the sensor's usual error show a
+    fault for as long as it lasts. The latest, measured against the interval that was served, show
+    a drift sooner. A version that does not learn passes its evidence from `before` these results,
+    and keeps the usual error of that time.
     """
     record = (before.record + record) if before else record
     scored, recent = record[record.scored], record[timely(record.labels)][-WATCHED_RESULTS:]
     interval, calm_factor = calibrate(record, spec.coverage, LATEST_RESULTS + 1)
     usual = before.usual if before else _usual(np.abs(scored.errors), interval.stds(scored))
     stds = interval.stds(recent)
-    widths = np.clip(stds / usual.std, 1, EXCUSED_WIDTH * usual.swing)
+    widths = np.clip(stds / usual.std, 1, WIDE)
     # A young model's stds fall fast, so the small factor that suited its first ones is no guide.
     calm_factor = max(calm_factor, NORMAL_Q90 / 2)
     served = calm_factor * stds[-LATEST_RESULTS:].clip(max=1.25 * median(interval.stds(record)))
@@ -101,7 +102,10 @@ def weigh_errors(
 
 
 def _usual(misses: Floats, stds: Floats) -> Usual:
-    """Finds it from absolute errors (n,) and their stds, before any present fault."""
+    """Finds the usual error from absolute errors (n,) and their stds, oldest first.
+
+    It leaves out the newest results, and a closing run of large errors, which may be a fault.
+    """
     spell = min(SPELL, len(misses))
     sizes = np.median(sliding_window_view(misses, spell), axis=1)
     signs = np.sign(sizes[::-1] - FAULTY_SPELL * np.quantile(sizes, 0.2))
@@ -110,28 +114,29 @@ def _usual(misses: Floats, stds: Floats) -> Usual:
     older = slice(min(calm, max(len(misses) - WATCHED_RESULTS, FEWEST_USUAL)))
     recent = stds[:calm][-WATCHED_RESULTS:]
     std = float(np.median(sliding_window_view(recent, min(spell, calm)), axis=1).min())
-    middle, high = np.quantile(stds[older][-WATCHED_RESULTS:], [0.5, 0.9], method="lower")
     # The sixth moment gives room to a plant whose large misses come and go. It is 15 for a normal
     # error, and so many of those steady a short record.
     moments = np.minimum(misses / stds, SCALES[-1])[older] ** 6 / 15
     memory = FORGETTING ** np.arange(len(moments))[::-1]  # a young model's misses are no precedent
     moments = np.r_[moments * memory / memory.mean(), np.ones(WATCHED_RESULTS)]
     scale = float(moments.mean()) ** (1 / 6)
-    return Usual(NORMAL_Q90 * scale * std, std, float(high / middle))
+    return Usual(NORMAL_Q90 * scale * std, std)
 
 
 def _chance(target: Tag, record: ErrorRecord, half_widths: Floats, half_width: float) -> float:
-    """Returns that of a next error of over LARGE_ERROR times this `half_width`."""
-    quantile = stdtrit(TAILS, 0.95)
-    covariance = np.diag((half_widths / quantile) ** 2)
+    """Returns the chance that the next error exceeds LARGE_ERROR times `half_width`.
+
+    The filter reads the record's errors, which would lie within `half_widths` (n,) with no fault.
+    """
+    covariance = np.diag((half_widths / T_Q90) ** 2)
     stories = judge(target, record.labels, record.values, covariance).stories
     levels = (stories.sizes * (stories.verdicts == SHIFT)).sum(axis=1)[:, None] / half_width
-    beyond = [stdtr(TAILS, (side * levels - LARGE_ERROR) * quantile / SCALES) for side in (1, -1)]
+    beyond = [stdtr(TAILS, (side * levels - LARGE_ERROR) * T_Q90 / SCALES) for side in (1, -1)]
     return float(np.sum(stories.weights @ TRANSITIONS * beyond))
 
 
 def blame(tag: str | None) -> str:
-    """Returns a sentence about the input, if any, that would explain a miss."""
+    """Returns a sentence that tells the user to check this tag, or nothing if there is none."""
     return f" Check {tag}: the other tags do not bear it out." if tag else ""
 
 
