@@ -44,6 +44,11 @@ class OpcUaConnector(SamplingConnector):
         self._nodes: Nodes = {}
 
     async def session(self) -> None:
+        """Connects to the server, then samples inputs and writes outputs until an error or stop.
+
+        After an error it adds a blank sample, so that no reading stays held. It always ends by
+        marking the outputs bad.
+        """
         async with (
             connected(self._settings, self._credentials) as session,
             self.election.campaigning(),
@@ -63,6 +68,7 @@ class OpcUaConnector(SamplingConnector):
                 await self._mark_outputs_bad(outputs)
 
     async def check(self) -> AsyncIterator[CheckLine]:
+        """Connects, and yields a line per node: an input's reading or an output's write access."""
         directory = self.ingest.router.directory()
         async with connected(self._settings, self._credentials) as session:
             for name, sensor in self._settings.sensors.items():
@@ -77,6 +83,7 @@ class OpcUaConnector(SamplingConnector):
                     yield CheckLine(f"{text}: {fault}." if fault else f"{text}.", not fault)
 
     async def _read_inputs(self, session: OpcUaSession) -> None:
+        """Subscribes to the input nodes, then keeps watching and sampling them until an error."""
         inputs = InputSubscription(session)
         await inputs.open(self.interval)
         await self._follow_settings(inputs)
@@ -88,12 +95,17 @@ class OpcUaConnector(SamplingConnector):
             await inputs.close()
 
     async def _watch(self, inputs: InputSubscription) -> None:
+        """Keeps checking that the subscription is alive, and applying changed sensor settings."""
         while True:
             await pause(self._poll_seconds)
             await inputs.check()
             await self._follow_settings(inputs)
 
     async def _follow_settings(self, inputs: InputSubscription) -> None:
+        """Subscribes to the nodes that the sensors now need, and notes each unusable node.
+
+        While the database is unavailable, it keeps the nodes that it had.
+        """
         try:
             directory = await self.reads.run(self.ingest.router.directory)
         except StorageUnavailableError:
@@ -115,6 +127,11 @@ class OpcUaConnector(SamplingConnector):
                 )
 
     def _nodes_of(self, name: str, directory: Directory) -> Nodes:
+        """Returns the node id of each tag that the sensor `name` reads, and notes setup problems.
+
+        A node comes from the connector's `nodes`, else from a tag's address that is a node id, else
+        from the `node` pattern.
+        """
         sensor = directory.sensors.get(name)
         given, pattern = self._settings.sensors[name], self._settings.node
         if sensor is None or (sensor.batch is not None and given.read):
@@ -135,11 +152,13 @@ class OpcUaConnector(SamplingConnector):
         return nodes
 
     async def _sample(self, inputs: InputSubscription) -> None:
+        """Refreshes the readings and adds a sample at each tick of the interval, without end."""
         async for tick in self.ticks():
             await inputs.refresh()
             self._add_sample(tick, inputs.reading)
 
     def _add_sample(self, at: int, reading: Callable[[str], Reading]) -> None:
+        """Adds an event at time `at` for each input tag, with what `reading` gives for its node."""
         read = ((sensor, tag, node, reading(node)) for (sensor, tag), node in self._nodes.items())
         self.add(
             [
@@ -149,9 +168,10 @@ class OpcUaConnector(SamplingConnector):
         )
 
     async def _write_outputs(self, outputs: dict[str, OutputWriter]) -> None:
-        """Writes each output when it changes, and at least once an interval.
+        """Keeps writing each sensor's estimate when it changes, and at least once an interval.
 
-        Sensors take turns, which spares a small server. But none waits long for one that hangs.
+        Only the leader writes. Sensors take turns, which spares a small server, but no sensor waits
+        long for a write that hangs.
         """
         written: dict[str, tuple[Prediction, float]] = {}
         writing: dict[str, asyncio.Task[None]] = {}
@@ -179,6 +199,7 @@ class OpcUaConnector(SamplingConnector):
             await asyncio.gather(*writing.values(), return_exceptions=True)
 
     async def _write_output(self, outputs: OutputWriter, output: Prediction) -> None:
+        """Writes one estimate to its sensor's nodes. A failed write is noted, not raised."""
         try:
             await outputs.write(output)
         except WriteError as error:
@@ -199,6 +220,7 @@ class OpcUaConnector(SamplingConnector):
 
 
 async def _read_once(session: OpcUaSession, node: str, is_category: bool) -> Reading:
+    """Reads a node's present value. A request that fails gives a reading with a fault."""
     try:
         (data,) = await session.read([await session.node_id(node)])
     except UaError as error:
@@ -207,6 +229,7 @@ async def _read_once(session: OpcUaSession, node: str, is_category: bool) -> Rea
 
 
 async def _why_unwritable(session: OpcUaSession, node: str) -> str | None:
+    """Returns why this user cannot write the node, or None if the user can."""
     try:
         rights = await session.client.get_node(await session.node_id(node)).get_user_access_level()
     except UaError as error:

@@ -51,6 +51,10 @@ class InputSubscription:
         self._ended: str | None = None
 
     async def open(self, interval: float) -> None:
+        """Creates the subscription, with reports twice per `interval` and at least each second.
+
+        If the server refuses, there is no subscription, and every node is polled.
+        """
         # Not by the client's `create_subscription`. That answers a revised interval by asking for
         # rare keep-alives, and replaces a subscription that is slower than it was asked to be.
         asked = ua.CreateSubscriptionParameters()
@@ -70,30 +74,38 @@ class InputSubscription:
         self._opened = time.monotonic()
 
     async def close(self) -> None:
+        """Cancels the retries of polled nodes. The subscription ends with the session."""
         await self._polling.close()
 
     def datachange_notification(self, node: Node, val: object, data: DataChangeNotif) -> None:
+        """Stores a node's new value. The OPC UA client calls this when the server reports one."""
         self._values[node.nodeid] = data.monitored_item.Value
 
     def status_change_notification(self, status: ua.StatusChangeNotification) -> None:
+        """Records that the subscription has ended, with the server's status, so `check` raises."""
         self._ended = status.Status.name
 
     def reading(self, node: str) -> Reading:
-        """Returns the node's reading. A category has none until its number's name has been read."""
+        """Returns the node's reading, which is blank while a category's number awaits its name."""
         return Reading() if self._unnamed(node) else self._reading(node)
 
     def _unnamed(self, node: str) -> bool:
+        """Says whether a category node has a whole number that is new since its names were read."""
         if node not in self._states:
             return False
         number = self._reading(node).value
         return number.is_integer() and self._named.get(node) != number
 
     def _reading(self, node: str) -> Reading:
+        """Returns the node's latest reading, polled or else reported, or a blank if it has none."""
         found = self._present.get(self._ids[node]) if node in self._ids else None
         return Reading() if found is None else reading_of(found, self._states.get(node))
 
     def faults(self) -> dict[str, str]:
-        """Returns why nodes have no reading, without the instrument faults that are still new."""
+        """Returns why each faulty node has no reading, and records since when it has been faulty.
+
+        An instrument's fault is left out until it has lasted PASSING_SECONDS.
+        """
         present, since, faults = time.monotonic(), {}, {}
         for node in self._ids:
             if (one := self.reading(node)).fault:
@@ -110,7 +122,10 @@ class InputSubscription:
             raise ConnectionError(f"the subscription ended ({self._ended or 'it fell silent'})")
 
     async def refresh(self) -> None:
-        """Reads the nodes that are not monitored, or all if the subscription has been silent."""
+        """Polls the unmonitored nodes, or all nodes if the subscription has been silent.
+
+        It also reads any state names that are due, and raises if the subscription has ended.
+        """
         await self.check()
         silent = self._silence() > SILENT_KEEP_ALIVES * KEEP_ALIVE_SECONDS
         node_ids = [*self._refused, *(self._handles if silent else ())]
@@ -129,6 +144,7 @@ class InputSubscription:
                     self._states[node], self._named[node] = names, number
 
     def _silence(self) -> float:
+        """Returns the seconds since the subscription last published or opened, or 0 without one."""
         if self._subscription is None:
             return 0.0
         return time.monotonic() - max(self._subscription.last_publish_at or 0.0, self._opened)
@@ -161,17 +177,22 @@ class InputSubscription:
         return refusals
 
     def _vanished(self, node_id: ua.NodeId) -> bool:
-        """Returns whether the node was deleted. Made again, it needs a new monitored item."""
+        """Says whether the server reports the node as deleted.
+
+        If the node is made again, it needs a new monitored item.
+        """
         found = self._values.get(node_id)
         return found is not None and status_code(found) == StatusCodes.BadNodeIdUnknown
 
     async def _unsubscribe(self, node_id: ua.NodeId) -> None:
+        """Stops monitoring a node and forgets its value, even if the server's request fails."""
         assert self._subscription is not None
         with suppress(UaStatusCodeError, TimeoutError):  # the item may have gone with its node
             await self._subscription.unsubscribe(self._handles.pop(node_id))
         self._values.pop(node_id, None)
 
     async def _subscribe(self, node_ids: list[ua.NodeId]) -> None:
+        """Monitors the nodes and reads their first values. Refused nodes are marked for polling."""
         handles = await self._session.monitoring.send(self._monitor, node_ids)
         # The first notifications may come only after the next sample.
         firsts = await self._session.read(node_ids)
@@ -183,6 +204,10 @@ class InputSubscription:
                 self._refused[node_id], self._read[node_id] = status_code(first), first
 
     async def _monitor(self, node_ids: Sequence[ua.NodeId]) -> Sequence[int | ua.StatusCode | None]:
+        """Asks the server to monitor the nodes, and returns a handle or an error status for each.
+
+        With no subscription, it returns None for each node.
+        """
         if self._subscription is None:
             return [None] * len(node_ids)
         return await self._subscription.subscribe_data_change(
@@ -205,5 +230,6 @@ def _set_pace(
 def _keep_alive_seconds(
     granted: ua.CreateSubscriptionResult | ua.ModifySubscriptionResult,
 ) -> float:
+    """Returns the seconds between the keep-alives that the server has granted."""
     count = max(int(granted.RevisedMaxKeepAliveCount), 1)
     return count * float(granted.RevisedPublishingInterval) / 1000

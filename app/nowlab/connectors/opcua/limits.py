@@ -28,7 +28,11 @@ class OperationLimit:
         request: Callable[[Sequence[ua.NodeId]], Awaitable[Sequence[Outcome]]],
         nodes: Sequence[ua.NodeId],
     ) -> list[Outcome | ua.StatusCode]:
-        """Returns each node's outcome or error status. A refused request is resent in halves."""
+        """Calls `request` on the nodes in portions, and returns each node's outcome or error.
+
+        A refused portion is resent in halves. If it was refused as too large, later portions stay
+        smaller too.
+        """
         outcomes: list[Outcome | ua.StatusCode] = []
         while some := nodes[len(outcomes) : len(outcomes) + self._size]:
             try:

@@ -56,6 +56,11 @@ class WriteError(Exception):
 
 
 class OutputWriter:
+    """Writes one sensor's estimates to its output nodes.
+
+    `nodes` maps each role, such as "status" or "heartbeat", to a node id.
+    """
+
     def __init__(
         self, session: OpcUaSession, nodes: dict[str, str], may_write: Callable[[], bool]
     ) -> None:
@@ -65,7 +70,11 @@ class OutputWriter:
         self._heartbeat = 0
 
     async def write(self, output: Prediction) -> None:
-        """Writes the estimate, in an order that never shows a number under too good a status."""
+        """Writes the estimate's numbers and status, and steps the heartbeat unless it is bad.
+
+        The order never shows a number under too good a status. If a write fails, it marks the
+        outputs bad and raises WriteError.
+        """
         if output.status == "bad":
             await self._write_bad()
             return
@@ -95,6 +104,7 @@ class OutputWriter:
             raise
 
     async def _write_bad(self) -> None:
+        """Writes "bad" to the status node, and a Bad status code to every number's node."""
         try:
             await self._write_status("bad")
         finally:
@@ -111,11 +121,13 @@ class OutputWriter:
                 await self._write_node(role, present.Value, "bad")
 
     async def _write_status(self, status: Status) -> None:
+        """Writes the status node, and remembers the status only if the write succeeds."""
         self._status = None
         await self._write_as_node_type("status", STATUS_NUMBERS[status], status == "good", status)
         self._status = status
 
     async def _write_number(self, role: str, number: float, status: Status) -> None:
+        """Writes a number with its status code. If that fails, it retries with the code Good."""
         try:
             await self._write_as_node_type(role, number, None, repr(number), status)
         except WriteError:
@@ -146,6 +158,10 @@ class OutputWriter:
         raise self._failure(role, why)
 
     async def _write_node(self, role: str, variant: ua.Variant, status: Status) -> ua.StatusCode:
+        """Writes a value and a status code to the role's node, and returns the server's result.
+
+        Raises WriteError if this replica may no longer write, or the request fails.
+        """
         node_id = (await self._target(role)).id
         if not self._may_write():
             raise self._failure(role, "this replica is no longer the one that writes")
@@ -156,6 +172,7 @@ class OutputWriter:
         return result
 
     async def _target(self, role: str) -> _OutputNode:
+        """Returns the id and possible data types of the role's node, read once and cached."""
         if role not in self._targets:
             with self._asking_for(role):
                 node_id = await self._session.node_id(self._nodes[role])
@@ -163,7 +180,11 @@ class OutputWriter:
         return self._targets[role]
 
     async def _kinds(self, role: str, node_id: ua.NodeId) -> list[VariantType]:
-        """Returns the types to try for a node, with its value's first unless that would round."""
+        """Returns the data types to try when writing a node, in order.
+
+        A node of an abstract type has several. The type of its present value comes first, except
+        that an estimate's number tries Double first, to avoid rounding.
+        """
         node = self._session.client.get_node
         base = await get_base_data_type(node(await node(node_id).read_data_type()))
         if (kinds := _SUBTYPES.get(base.nodeid.Identifier)) is None:
@@ -187,6 +208,7 @@ class OutputWriter:
 
 
 def _as_type(number: float, kind: VariantType) -> float | int | None:
+    """Converts a number to an OPC UA type, rounding for integers. None if it does not fit."""
     if kind in _INTEGERS:
         return round(number) if round(number) in _INTEGERS[kind] else None
     if kind == VariantType.Double or (kind == VariantType.Float and abs(number) <= _LARGEST_FLOAT):

@@ -25,7 +25,10 @@ class NodePolling:
         self._retries: dict[Sensors, asyncio.Task[Values]] = {}
 
     async def read(self, nodes: Mapping[ua.NodeId, Sensors]) -> Values:
-        """Returns the nodes' values, with the status BadTimeout for those that get no answer."""
+        """Returns the nodes' values, with the status BadTimeout for nodes that get no answer.
+
+        Unanswered nodes are retried in the background, grouped by the sensors that read them.
+        """
         self._take_retries()
         found = await self._read([one for one in nodes if one not in self._unanswered])
         failed = {one: data for one, data in found.items() if _timed_out(data)}
@@ -41,6 +44,7 @@ class NodePolling:
         return found | self._unanswered
 
     async def close(self) -> None:
+        """Cancels the background retries, and waits for them to end."""
         for task in self._retries.values():
             task.cancel()
         await asyncio.gather(*self._retries.values(), return_exceptions=True)

@@ -39,6 +39,7 @@ class ClientIdentity:
 
     @staticmethod
     def load(certificate: Path, key: Path, password: SecretStr | None) -> "ClientIdentity":
+        """Reads a certificate and its key from PEM or DER files, and checks that they match."""
         public, content = _certificate(certificate), key.read_bytes()
         pem = b"-----BEGIN" in content
         read = serialization.load_pem_private_key if pem else serialization.load_der_private_key
@@ -60,13 +61,18 @@ class ClientIdentity:
 
 @dataclass(frozen=True)
 class Credentials:
+    """Holds the client's and the user's certificates and keys, and the server's certificate."""
+
     application: ClientIdentity | None
     user: ClientIdentity | None
     server: bytes | None
 
     @staticmethod
     def load(settings: OpcUaSettings) -> "Credentials":
+        """Reads the certificate and key files that the settings name. The client's needs a URI."""
+
         def identity(certificate: Path | None, key: Path | None) -> ClientIdentity | None:
+            """Loads a certificate with its key, or returns None unless both paths are given."""
             if certificate is None or key is None:
                 return None
             return ClientIdentity.load(certificate, key, settings.private_key_password)
@@ -94,7 +100,7 @@ class OpcUaSession:
         self._namespaces = namespaces
 
     async def read(self, nodes: Sequence[ua.NodeId]) -> list[ua.DataValue]:
-        """Returns the nodes' values. One that cannot be read has a bad status."""
+        """Returns the nodes' values. A node that cannot be read gets a value with a bad status."""
         found = await self._reading.send(
             lambda some: self.client.read_attributes(map(self.client.get_node, some)), nodes
         )
@@ -107,7 +113,10 @@ class OpcUaSession:
             raise ConnectionError(f"the server's state is {ua.ServerState(state).name}")
 
     async def node_id(self, text: str) -> ua.NodeId:
-        """Parses a node id. Raises UaError for one that cannot be on this server."""
+        """Parses a node id, turning a namespace URI into this server's index.
+
+        Raises UaError if the text is malformed, or the server has no such namespace.
+        """
         parts = NODE_ID.fullmatch(text)
         if parts is None:
             raise UaError("it is not a node id")
@@ -125,6 +134,7 @@ class OpcUaSession:
 async def connected(
     settings: OpcUaSettings, credentials: Credentials
 ) -> AsyncIterator[OpcUaSession]:
+    """Connects to the server, yields the session, and disconnects on leaving the block."""
     client = await _client(settings, credentials)
     try:
         await _connect(client, secure=settings.mode != "none")
@@ -138,12 +148,14 @@ async def connected(
 
 
 async def _stated_limit(client: Client, node: int) -> object:
+    """Reads one of the server's operation limits, or returns None if the server states none."""
     with suppress(UaStatusCodeError):  # the standard makes each limit optional
         return await client.get_node(node).read_value()
     return None
 
 
 async def _connect(client: Client, secure: bool) -> None:
+    """Connects the client. If a secure session fails, the error says which settings to check."""
     try:
         await client.connect()
     except (UaError, TimeoutError, ConnectionError) as error:
@@ -157,6 +169,7 @@ async def _connect(client: Client, secure: bool) -> None:
 
 
 async def _client(settings: OpcUaSettings, credentials: Credentials) -> Client:
+    """Builds an unconnected client with the security mode and the user that the settings give."""
     client = Client(settings.url, REQUEST_SECONDS, watchdog_intervall=REQUEST_SECONDS)
     client.name = client.description = "nowlab"
     client.application_uri = client.product_uri = "urn:nowlab"
@@ -182,6 +195,7 @@ async def _client(settings: OpcUaSettings, credentials: Credentials) -> Client:
 
 
 def _certificate(path: Path) -> x509.Certificate:
+    """Reads a certificate from a PEM or DER file, or raises InvalidError."""
     content = path.read_bytes()
     try:
         if b"-----BEGIN" in content:
@@ -192,6 +206,7 @@ def _certificate(path: Path) -> x509.Certificate:
 
 
 def _uri(certificate: x509.Certificate) -> str | None:
+    """Returns the first URI among the certificate's subject alternative names, or None."""
     try:
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except x509.ExtensionNotFound:

@@ -9,7 +9,10 @@ from asyncua.ua.uaerrors import UaStatusCodeError
 
 
 async def state_names(client: Client, node_id: ua.NodeId) -> dict[int, str]:
-    """Returns the names that a multi-state variable lists, or else its data type."""
+    """Returns the name of each number that an enumerated node can hold, or {} if it has none.
+
+    The names come from the node's own list, or else from its data type.
+    """
     node = client.get_node(node_id)
     with suppress(UaStatusCodeError):
         kind = client.get_node(await node.read_data_type())
@@ -18,6 +21,7 @@ async def state_names(client: Client, node_id: ua.NodeId) -> dict[int, str]:
 
 
 async def _defined(kind: Node) -> dict[int, str]:
+    """Returns the names by number in a data type's enum definition, or {} if it is no enum."""
     definition = await kind.read_data_type_definition()
     fields = definition.Fields if isinstance(definition, ua.EnumDefinition) else None
     return {
@@ -26,6 +30,7 @@ async def _defined(kind: Node) -> dict[int, str]:
 
 
 async def _listed(node: Node) -> dict[int, str]:
+    """Returns the names by number in a node's EnumStrings or EnumValues property, or {}."""
     for name in ("0:EnumStrings", "0:EnumValues"):
         with suppress(UaStatusCodeError):
             entries = await (await node.get_child(name)).read_value()

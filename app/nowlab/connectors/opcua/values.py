@@ -32,12 +32,15 @@ class Reading(NamedTuple):
 
 
 def status_code(data: ua.DataValue) -> int:
-    """Returns the status without its info bits. A server may leave out one that is Good."""
+    """Returns the status code without its info bits, or 0 (Good) if the server left it out."""
     return 0 if data.StatusCode is None else int(data.StatusCode.value) & _WITHOUT_INFO_BITS
 
 
 def reading_of(data: ua.DataValue, states: Mapping[int, str] | None = None) -> Reading:
-    """Returns the reading. `states` is given for a category, and names its node's numbers."""
+    """Converts a data value to a reading: a number, a category's text, or why there is neither.
+
+    `states` is given only for a category, and maps the node's numbers to their names.
+    """
     if not is_good(code := status_code(data), "opcua"):
         status = ua.StatusCode(ua.UInt32(code))
         passing = code in _INSTRUMENT_CODES or status.is_uncertain()
