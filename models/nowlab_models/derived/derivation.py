@@ -18,6 +18,7 @@ from nowlab_models.data import (
     operands,
 )
 from nowlab_models.derived.formulas import FormulaProgram, evaluate, numeric_operands
+from nowlab_models.derived.sliding_rows import SlidingRows
 from nowlab_models.preprocessing.input_reasons import bad_reading
 from nowlab_models.preprocessing.memory_history import MappedHistory
 from nowlab_models.preprocessing.valid_range import LARGEST_READING, mask_invalid
@@ -25,6 +26,7 @@ from nowlab_models.reasons import Code, Reason
 
 # Methods know a stop by a limit on one input. So a stopped row reads this in the first one.
 STOPPED_READING = -1000 * LARGEST_READING
+COSTLY_STEPS = 10**6  # instructions times rows; fewer are not worth a window's memory
 
 
 def is_derived(spec: SensorSpec) -> bool:
@@ -133,6 +135,14 @@ class Derivation:
             values[evaluate(running.formula, readings) == 0, 0] = STOPPED_READING
         return Rows(rows.times, values, rows.batches)
 
+    def window_rows(self, rows: Rows) -> Rows:
+        """Works as `rows`, for an estimate's window. The caller must not change what it returns.
+
+        One window is nearly the same as the one before, so costly formulas reuse its values.
+        """
+        costly = len(rows) * len(self._program) > COSTLY_STEPS
+        return self._sliding.rows(rows) if costly else self.rows(rows)
+
     def readings(self, values: Floats) -> dict[str, Floats]:
         """Returns the columns of measured rows (n, tags) by name, with NaN for invalid readings."""
         found = {name: values[:, column] for name, column in self.columns.items()}
@@ -184,6 +194,12 @@ class Derivation:
         """Returns the formulas of all calculated inputs, compiled into one program."""
         inputs = self.spec.inputs
         return FormulaProgram([tag.formula for tag in inputs if isinstance(tag, CalculatedTag)])
+
+    @cached_property
+    def _sliding(self) -> SlidingRows:
+        """Returns the memory of the last window."""
+        # Of a copy, since a cycle would keep the window until a garbage collection.
+        return SlidingRows(replace(self).rows)
 
     @cached_property
     def _operands(self) -> tuple[tuple[str, str], ...]:

@@ -65,6 +65,10 @@ class FormulaProgram:
         self._steps = np.array(self._listed, np.int64).reshape(-1, 2)
         self._constants = np.array(self._numbers, float)
 
+    def __len__(self) -> int:
+        """Returns the number of instructions, each of which is run on every row."""
+        return len(self._steps)
+
     def run(self, columns: Mapping[str, Floats]) -> Floats:
         """Evaluates every formula on the tags' columns (n,), and returns (formulas, n).
 

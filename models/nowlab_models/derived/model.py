@@ -194,7 +194,7 @@ class DerivedRegressor(RegressorWrapper):
 
         Bad operands and doubtful categories add reasons, and may widen the interval.
         """
-        shared, found = self.derivation.rows(rows), []
+        shared, found = self.derivation.window_rows(rows), []
         for index in at.tolist():
             plain, states = self._screened(rows, shared, index)
             [one] = self.inner.estimate(plain, np.array([index]), method, explain)
@@ -203,7 +203,7 @@ class DerivedRegressor(RegressorWrapper):
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
         """Returns where the estimate at each row in `at` settles if the inputs stand still."""
-        shared = self.derivation.rows(rows)
+        shared = self.derivation.window_rows(rows)
         return [
             self.inner.headings(self._screened(rows, shared, index)[0], np.array([index]), method)[
                 0
