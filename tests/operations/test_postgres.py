@@ -6,11 +6,13 @@ from contextlib import closing
 import psycopg
 import pytest
 from sqlalchemy import make_url
+from sqlalchemy.exc import DataError
 
 from nowlab.server.worker import Worker as QueueWorker
 from nowlab_storage.admin.backup import back_up
 from nowlab_storage.admin.restore import restore_into
 from nowlab_storage.db.database import Database, StorageUnavailableError
+from nowlab_storage.db.postgres import without_jit
 from tests.operations.processes import Replica, Worker
 from tests.support.pgbouncer import pgbouncer
 from tests.support.postgres import Postgres
@@ -176,3 +178,13 @@ def test_connections_that_met_a_standby_are_not_kept(postgres):
             database.migrate()
         postgres.ask(f"{setting} = off")  # only new sessions see it, as when a name is moved
         database.migrate()
+
+
+def test_compiling_is_off_only_within_its_block_also_if_that_fails(postgres):
+    with closing(Database(postgres.new_database())) as database, database.read() as connection:
+        connection.exec_driver_sql("SET jit = on")
+        with without_jit(connection):
+            assert connection.exec_driver_sql("SHOW jit").scalar() == "off"
+        with pytest.raises(DataError), without_jit(connection):
+            connection.exec_driver_sql("SELECT 1 / 0")
+        assert connection.exec_driver_sql("SHOW jit").scalar() == "on"

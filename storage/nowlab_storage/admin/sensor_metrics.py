@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, select
 from nowlab_storage import sensors
 from nowlab_storage.db import tables
 from nowlab_storage.db.key_lists import KEYS, in_pieces
+from nowlab_storage.db.postgres import without_jit
 from nowlab_storage.db.tables import deployments, estimates
 from nowlab_storage.registry.deployments import SERVING_SCORES
 from nowlab_storage.sensors import SensorState
@@ -39,7 +40,8 @@ def list_all(connection: Connection, allowed: Collection[str] | None) -> list[Se
     """Reads the metrics of all sensors, or of those in `allowed`."""
     failing = select(deployments.c.sensor_id).where(deployments.c.error.is_not(None))
     failed = Counter(connection.scalars(failing))
-    recent = dict(connection.execute(_STATUSES).tuples().all())
+    with without_jit(connection):
+        recent = dict(connection.execute(_STATUSES).all())
     names = None if allowed is None else set(allowed)
     return [
         SensorMetrics(state, recent.get(state.id) or "", failed[state.id])

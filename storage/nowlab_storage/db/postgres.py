@@ -4,6 +4,8 @@ A pooler may give each transaction another session, so nothing is kept in one: n
 prepared statement or lock.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine
@@ -60,3 +62,20 @@ def begin(connection: Connection, wait: int) -> None:
     run_text(
         connection, f"BEGIN; SET LOCAL lock_timeout = {wait}; SET LOCAL synchronous_commit = on"
     )
+
+
+@contextmanager
+def without_jit(connection: Connection) -> Iterator[None]:
+    """Keeps PostgreSQL from compiling the block's queries. On SQLite it does nothing.
+
+    PostgreSQL compiles a query that it expects to be costly, each time anew. For a few index
+    lookups on each of a site's sensors, that takes longer than the query. The block may only read,
+    and must not lie in a transaction.
+    """
+    if connection.dialect.name != "postgresql":
+        yield
+        return
+    connection.rollback()
+    with connection.begin():  # in autocommit mode this only arms commit and rollback
+        run_text(connection, "BEGIN; SET LOCAL jit = off")
+        yield

@@ -71,7 +71,9 @@ def newest_first(sensor: _Operand, end: _Operand, *columns: _Operand) -> Select[
     return (
         select(*columns)
         .where(own.sensor_id == sensor, own.primary_output)
-        .where(own.time > func.coalesce(packed_until, EARLIEST))
+        # The sum hides this bound from PostgreSQL's planner. Between two unknown bounds it expects
+        # one row, and so would read and sort them all instead of stopping at the limit.
+        .where(own.time + 0 > func.coalesce(packed_until, EARLIEST))
         .where(own.time <= end, own.time <= own.served_at + MAX_SKEW)
         .order_by(own.time.desc(), func.coalesce(own.repeated_at, own.served_at).desc())
     )

@@ -17,6 +17,7 @@ from sqlalchemy import (
 
 from nowlab_storage.clock import EARLIEST
 from nowlab_storage.db.key_lists import KEYS, in_pieces
+from nowlab_storage.db.postgres import without_jit
 from nowlab_storage.db.tables import assets, estimates, results, sensors
 from nowlab_storage.estimates.many_sensors import newest_first
 from nowlab_storage.labels.results import OF_LAB
@@ -100,7 +101,8 @@ def pulses(connection: Connection, outputs: int) -> list[SensorPulse]:
 
     Packed estimates are left out. `beats` parses the text.
     """
-    return list(map(SensorPulse._make, connection.execute(_PULSES, {"outputs": outputs})))
+    with without_jit(connection):
+        return list(map(SensorPulse._make, connection.execute(_PULSES, {"outputs": outputs})))
 
 
 def tails(connection: Connection, ids: Sequence[int], outputs: int) -> dict[int, str | None]:
@@ -108,7 +110,8 @@ def tails(connection: Connection, ids: Sequence[int], outputs: int) -> dict[int,
 
     `beats` parses the text.
     """
-    return {row[0]: row[1] for row in in_pieces(connection, _TAILS, ids, outputs=outputs)}
+    with without_jit(connection):
+        return {row[0]: row[1] for row in in_pieces(connection, _TAILS, ids, outputs=outputs)}
 
 
 def beats(tail: str | None) -> list[Beat]:
