@@ -11,12 +11,13 @@ from pathlib import Path
 from benchmarks.common import print_table
 from benchmarks.service.floor import floor_server
 from benchmarks.service.load import Timing, measure, memory
-from benchmarks.service.plant import Unit, settings
+from benchmarks.service.plant import TAGS, Unit, formulas, settings
 from tests.support.server import Server
 
 METHODS = ("lwpls", "auto")
 ROUNDS, REQUESTS, CLIENTS = 8, 400, 16
 SIZES = {"0.1x": (100_000, 200), "1x": (1_000_000, 2000), "10x": (10_000_000, 20_000)}
+FORMULAS, FORMULAS_SIZE = 100, (10_000, 100)
 
 
 def prepare(folder: Path, size: str, rounds: int) -> Unit:
@@ -34,6 +35,17 @@ def prepare(folder: Path, size: str, rounds: int) -> Unit:
     return unit
 
 
+def prepare_formulas(folder: Path, rounds: int) -> Unit:
+    """Fills a data folder with one `auto` sensor, whose inputs are formulas of all the tags."""
+    unit = Unit(*FORMULAS_SIZE, future=3 * rounds * REQUESTS)
+    with Server(folder) as server:
+        server.client.put_sensor("auto", settings("auto") | {"inputs": formulas(FORMULAS, TAGS)})
+        for path in unit.files(server.folder):
+            server.client.import_file("auto", path)
+        server.client.wait_for_jobs("auto")
+    return unit
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["1x", "10x"])
@@ -43,6 +55,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, ExitStack() as running:
         folder = Path(name)
         with ThreadPoolExecutor() as threads:
+            calculated = threads.submit(prepare_formulas, folder / "formulas", rounds)
             units = list(threads.map(lambda size: prepare(folder, size, rounds), sizes))
         floor = running.enter_context(floor_server(folder))
         subjects = {"floor": (floor, Unit(1000, 10, future=3 * rounds * REQUESTS), "floor")}
@@ -51,6 +64,8 @@ def main() -> None:
         for size, unit in zip(sizes, units, strict=True):
             for method in METHODS:
                 subjects[f"{method} {size}"] = servers[size].port, copy(unit), method
+        port = running.enter_context(Server(folder / "formulas")).port
+        subjects[f"{FORMULAS} formulas"] = port, calculated.result(), "auto"
         os.sync()
         alone, crowded = ({subject: Timing([], 0) for subject in subjects} for _ in range(2))
         for port, unit, sensor in subjects.values():

@@ -1,6 +1,6 @@
 """A simulated unit with 20 tags, as long as a benchmark needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -83,3 +83,10 @@ class Unit:
 
 def settings(method: str) -> dict[str, object]:
     return {"inputs": TAGS, "target": "quality", "method": method}
+
+
+def formulas(count: int, tags: Sequence[str]) -> list[dict[str, str]]:
+    """Returns inputs that are each a weighted sum of all these tags."""
+    weights = np.random.default_rng(0).random((count, len(tags)))
+    sums = (" + ".join(map("{:.2f} * {}".format, row, tags)) for row in weights)
+    return [{"name": f"f{number}", "formula": text} for number, text in enumerate(sums)]

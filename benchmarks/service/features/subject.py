@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from benchmarks.service.plant import START, quality_of, wandering
+from benchmarks.service.plant import START, formulas, quality_of, wandering
 from nowlab.services.training.jobs import train_now
 from nowlab_storage.clock import SECOND, to_iso
 from nowlab_storage.db.database import Database, sqlite_url
@@ -74,13 +74,11 @@ class Subject:
 
     def install(self) -> None:
         """Makes and trains the sensors. `long` has served the last third of its history."""
-        weights = np.random.default_rng(0).random((FORMULAS * self.scale, 20))
-        terms = (map("{:.2f} * {}".format, row, self.feeds["formulas"].tags) for row in weights)
-        formulas = [{"name": f"f{at}", "formula": " + ".join(one)} for at, one in enumerate(terms)]
+        sums = formulas(FORMULAS * self.scale, self.feeds["formulas"].tags)
         served = self.long.rows // 3
         self.long.frame().write_csv(self.file)
         for name in ("long", "wide", "formulas", "live"):
-            feed, inputs = self.feeds[name], {"inputs": formulas} if name == "formulas" else {}
+            feed, inputs = self.feeds[name], {"inputs": sums} if name == "formulas" else {}
             self.client.put_sensor(name, feed.settings(**inputs))
             feed.frame(0, feed.rows - served * (name == "long")).write_parquet(
                 path := self.server.folder / "history.parquet"
