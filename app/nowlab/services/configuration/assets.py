@@ -53,7 +53,11 @@ def change_asset(
     rename_tag: Sequence[str] = (),
     based_on: str | None = None,
 ) -> tuple[Asset, list[Rename]]:
-    """Stores the settings inside `Database.alone`, and returns the asset and its tag renames."""
+    """Makes or changes an asset, and returns it as loaded before the save, with its tag renames.
+
+    Call it inside `Database.alone`. It renames tags first, passes the time zone on to the asset's
+    sensors, and audits any change.
+    """
     asset = Asset.find_or_make(connection, name)
     asset.require_open_to(allowed)
     feeds = OwnFeeds(connection, allowed)
@@ -85,6 +89,7 @@ def change_asset(
 
 
 def get_asset(context: ServiceContext, name: str, allowed: Allowed = None) -> AssetView:
+    """Returns an asset's settings and counts, or raises unless `allowed` covers all its sensors."""
     with context.database.read() as connection:
         asset = context.named_asset(connection, name)
     asset.require_open_to(allowed)
@@ -92,7 +97,7 @@ def get_asset(context: ServiceContext, name: str, allowed: Allowed = None) -> As
 
 
 def list_assets(context: ServiceContext, allowed: Allowed) -> list[AssetView]:
-    """Lists the named assets of which the key covers every sensor."""
+    """Lists the named assets whose sensors are all in `allowed`, sorted by name."""
     with context.database.read() as connection:
         named = [context.asset(connection, one) for one in assets.list_all(connection) if one.name]
     return sorted((_view(one) for one in named if one.open_to(allowed)), key=lambda one: one.name)
@@ -105,6 +110,7 @@ def delete_asset(
     allowed: Allowed = None,
     based_on: str | None = None,
 ) -> None:
+    """Deletes an asset with its samples, and audits that. Refuses while a sensor reads it."""
     with context.database.alone() as connection:
         asset = context.refreshed(connection, context.named_asset(connection, name), lock=True)
         asset.require_open_to(allowed)
@@ -129,6 +135,7 @@ def _share_timezone(connection: Connection, asset: Asset, zone: str) -> None:
 
 
 def _view(asset: Asset) -> AssetView:
+    """Returns the asset as the API shows it, with its sensors, sample count and last sample."""
     settings, last = shown_settings(asset), asset.state.last_sample
     return AssetView(
         **dict(settings),

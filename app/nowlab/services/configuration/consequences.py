@@ -43,7 +43,10 @@ def consequences(
 
 
 def inputs_without_history(connection: Connection, sensor: Sensor) -> list[str]:
-    """Returns the inputs with no reading in a spread of the samples, if there are any samples."""
+    """Returns the inputs that have no reading in samples picked from across the history.
+
+    With no samples at all, it returns no inputs.
+    """
     layout, asset = sensor.layout, sensor.state.asset
     found = SampleReader(connection, asset.id, max(layout.columns) + 1).spread()
     return [
@@ -54,7 +57,7 @@ def inputs_without_history(connection: Connection, sensor: Sensor) -> list[str]:
 
 
 def keys_shut_out(connection: Connection, joined: Sensor) -> list[str]:
-    """Returns a warning for each gateway key that covered the asset until this sensor joined."""
+    """Returns a warning for each gateway key that covers all the asset's sensors but `joined`."""
     others = set(Asset.load(connection, joined.state.asset).layout.sensors) - {joined.name}
     return [
         f"The key {key.name!r} does not cover this sensor, so its gateway can no longer feed the "
@@ -100,7 +103,7 @@ def _of_specs(before: Snapshot | None, after: Snapshot) -> _Found:
 
 
 def _of_results(before: Snapshot, after: Snapshot) -> _Found:
-    """Yields warnings that lab results are left behind, renamed, or become suspect."""
+    """Yields warnings that lab results are left behind, move to a new target, or become suspect."""
     old, new = (one.sensor.results(one.connection) for one in (before, after))
     had, has = old.count(), new.count()
     old_newest, new_newest = ([one.key for one in store.newest_known(1)] for store in (old, new))
@@ -178,6 +181,6 @@ def _learned_from(snapshot: Snapshot) -> str:
 
 
 def _of_units(changes: Sequence[SettingChange]) -> _Found:
-    """Yields a warning if a unit changes, since stored numbers are not converted."""
+    """Yields a warning if a unit of measure changes, since stored numbers are not converted."""
     if any(one.setting.endswith(".unit") and one.old and one.new for one in changes):
         yield "unit_changed", "A unit is only a label: stored numbers are not converted."

@@ -65,7 +65,10 @@ class NewSensor:
         return NewSensor(source.name, source.settings, self.allowed, extras=SensorExtras())
 
     def future_asset(self, connection: Connection) -> Asset:
-        """Returns the asset as it would be with this sensor, or raises if that cannot be made."""
+        """Returns the asset as it would be with this sensor added, and stores nothing.
+
+        Raises if the sensor cannot be made, as when its name is taken or its settings are invalid.
+        """
         sensors.check_settings(self.settings)
         if Sensor.find(connection, self.name) is not None:
             raise ConflictError(
@@ -85,7 +88,10 @@ class NewSensor:
 
 
 def check_new_sensor(context: ServiceContext, new: NewSensor) -> None:
-    """Raises if the sensor cannot be made, before its files are received. A retry passes."""
+    """Raises if the sensor or its transfer source cannot be made. Call it before the upload.
+
+    A retry of a request that has already made the sensor passes.
+    """
     try:
         with context.database.read() as connection:
             new.attempt.outcome(connection)
@@ -105,9 +111,9 @@ def create_sensor(
     reading: NewSensorQuery,
     progress: Progress = lambda done, total: None,
 ) -> NewSensorReport:
-    """Makes a sensor and imports its files, all or nothing.
+    """Makes a sensor and imports its files, all or nothing, and returns the report.
 
-    A retry gets the first one's reports.
+    A retry of the same request returns the import reports of the first attempt.
     """
     try:
         report = _create(context, actor, new, (history, lab), reading, progress)
@@ -171,6 +177,7 @@ class _Draft:
     def __init__(
         self, context: ServiceContext, new: NewSensor, files: Files, reading: NewSensorQuery
     ) -> None:
+        """Reads and checks the sensor's files, and stores the category texts found in them."""
         self.new, self._reading = new, reading
         with context.database.read() as connection:
             self.asset = asset = new.future_asset(connection)
@@ -195,7 +202,11 @@ class _Draft:
         return locked is None or staged.is_stale(connection, locked) or moved
 
     def publish(self, connection: Connection, actor: str) -> None:
-        """Makes the sensor, and publishes its staged samples, its results and its extras."""
+        """Makes the sensor, and stores its staged samples, its lab results and its extras.
+
+        The extras are exclusions, fault labels and a transfer. It also records the attempt, so that
+        a retry is recognised.
+        """
         new, pending = self.new, self._pending
         locked = assets.get(connection, pending.staged.asset_id)
         assert locked is not None
@@ -214,6 +225,7 @@ class _Draft:
         new.attempt.record(connection, sensor=sensor.id, imports=[])
 
     def reports(self) -> list[ImportReport]:
+        """Returns an import report for each file: the history first, then any lab file."""
         return [import_report(self._pending, one) for one in self._files]
 
 
@@ -250,6 +262,7 @@ def _read(
 def _read_results(
     read: Callable[..., FileData], lab: Path, options: ReadOptions, ends: BatchEnd
 ) -> FileData:
+    """Reads the lab results in a lab file, and refuses a file that has none of the target."""
     with about_lab_file():
         results = read(lab, options, "labels", ends)
         if not results.results:
@@ -267,9 +280,9 @@ def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
 
 
 def _overtaken(then: Asset, present: Asset) -> Asset:
-    """Returns the `present` asset, unless it has another time zone or has lost a tag.
+    """Returns `present`, or raises if that asset has changed its zone or lost a tag since `then`.
 
-    It then raises, since the files were read for the asset as it was (`then`).
+    `then` is the asset for which the files were read.
     """
     if (
         present.layout.zone != then.layout.zone

@@ -17,7 +17,7 @@ Renamed = Mapping[str, str]  # the key of each former name, with that of the pre
 def differences(
     old: BaseModel | None, new: BaseModel, renamed: Renamed | None = None
 ) -> list[SettingChange]:
-    """Lists the settings that differ. With no `old`, it lists those that are not the default."""
+    """Lists the settings that differ, or with no `old`, the settings that are not the default."""
     if old is None:
         given = new.model_dump(mode="json", exclude_defaults=True)
         return [SettingChange(setting=key, old=None, new=value) for key, value in given.items()]
@@ -53,19 +53,23 @@ def _compare(
 def _compare_entries(
     path: tuple[str, ...], old: Mapping[Any, Any], new: Mapping[Any, Any], renamed: Renamed
 ) -> Iterator[SettingChange]:
+    """Yields the differences between two mappings, key by key. A missing key counts as None."""
     for key in {**old, **new}:
         yield from _compare((*path, str(key)), old.get(key), new.get(key), renamed)
 
 
 def _spelled_like(value: Any, other: Any) -> Any:
-    """Expands a bare name to an object with defaults, if `other` is such an object."""
+    """Returns `value`, but as an object of `other`'s class if it is only a bare name.
+
+    That applies where `other` is a model with a `name`. The other fields get their defaults.
+    """
     if isinstance(value, str) and isinstance(other, BaseModel) and hasattr(other, "name"):
         return other.model_construct(name=value)
     return value
 
 
 def _by_name(items: Any) -> dict[str, Any] | None:
-    """Returns a list's items by their names' keys, or None unless each has a name of its own."""
+    """Maps a list's items by normalised name. Returns None unless all have distinct names."""
     if not isinstance(items, list) or not all(map(_name, items)):
         return None
     named = {tag_key(_name(item)): item for item in items}
@@ -73,10 +77,12 @@ def _by_name(items: Any) -> dict[str, Any] | None:
 
 
 def _name(item: Any) -> str:
+    """Returns a string itself, or an object's `name`, or "" if the object has none."""
     return item if isinstance(item, str) else getattr(item, "name", "")
 
 
 def _change(path: tuple[str, ...], old: Any, new: Any) -> SettingChange:
+    """Returns the record of one changed setting, with a dotted path and values as in a file."""
     return SettingChange(setting=".".join(path), old=_written(old), new=_written(new))
 
 

@@ -69,6 +69,7 @@ def try_asset(
     options = allowed, rename_tag, based_on
 
     def etag(trial: Connection) -> str:
+        """Returns the digest of the asset's settings, or of None if there is no such asset."""
         state = assets.find(trial, name)
         return digest_of(shown_settings(Asset.load(trial, state)) if state else None)
 
@@ -85,7 +86,10 @@ def dry_run(
     change: Callable[[Connection], object],
     etag: Callable[[Connection], str],
 ) -> ChangeReport:
-    """Runs `change` in a transaction, reports what it changed, and rolls it back."""
+    """Runs `change` in a transaction, rolls it back, and returns a report of what it changed.
+
+    If anything changed, the report has the ETag that `etag` gave before the change.
+    """
     try:
         with context.database.alone() as trial:
             seen = etag(trial)
@@ -138,7 +142,10 @@ def _changed_sensors(committed: Connection, changing: Connection) -> Iterator[Ch
 
 
 def _renamed(old: Sensor, new: Sensor) -> Renamed:
-    """Maps old keys to new for renamed tags, and for formulas that only changed their name."""
+    """Maps each old tag key to its new one, for the tags renamed between `old` and `new`.
+
+    A calculated input counts as renamed if the same formula appears under a new name.
+    """
     renamed = dict(new.layout.former_keys.items() - old.layout.former_keys.items())
     before, after = (
         {tag_key(tag.name): tag.formula for tag in one.settings.input_tags if tag.formula}
@@ -157,6 +164,7 @@ def _changed(
     new: BaseModel,
     renamed: Renamed | None = None,
 ) -> Changed:
+    """Returns the report entry for one sensor or asset: whether it is new, and what differs."""
     return Changed(
         kind=kind, name=name, created=old is None, changes=differences(old, new, renamed)
     )

@@ -11,6 +11,8 @@ from nowlab.services.training.requests import add_request
 
 
 def add_extras(connection: Connection, actor: str, name: str, extras: SensorExtras) -> None:
+    """Stores a new sensor's exclusions and fault labels, and requests its transfer training."""
+
     def sensor() -> Sensor:
         found = Sensor.find(connection, name)  # anew, since each step moves its revisions
         assert found is not None

@@ -26,7 +26,7 @@ def require_real_grades(connection: Connection, name: str, old: Sensor | None = 
 
 
 def grades_read(connection: Connection, sensor: Sensor) -> dict[float, str]:
-    """Returns the grade tag's values in a spread of the samples, by their codes."""
+    """Returns the names of the grades seen in samples from across the history, by numeric code."""
     if (tag := sensor.layout.specs.grade_tag) is None:
         return {}
     readings = (

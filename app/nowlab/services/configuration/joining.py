@@ -35,7 +35,11 @@ class HistoryJoin:
     staged: StagedImport | None = None
 
     def publish(self, connection: Connection, locked: Asset, renames: Sequence[Rename]) -> None:
-        """Publishes the staged copy, and readings sent since, in the renames' transaction."""
+        """Makes the staged readings visible under the renamed tags, and copies any sent since.
+
+        Call it in the renames' transaction. It raises if an import or a change of settings came
+        after staging.
+        """
         if not (joins := [one.join for one in renames if one.join]):
             return
         asset, staged = self.asset, self.staged
@@ -60,7 +64,11 @@ class HistoryJoin:
 def staged_join(
     database: Database, asset: Asset | None, texts: Sequence[str], allowed: Collection[str] | None
 ) -> Iterator[HistoryJoin]:
-    """Stages the copies that these renames need, since years of samples cannot be one commit."""
+    """Stages the readings that renames must copy between tags, and yields them as a HistoryJoin.
+
+    `texts` are the renames, as `old:new`. Years of samples cannot be copied in one commit. Whatever
+    is not published inside the block is discarded.
+    """
     if asset is None or not asset.open_to(allowed) or not (joins := planned_joins(asset, texts)):
         yield HistoryJoin()
         return

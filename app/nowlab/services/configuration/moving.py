@@ -48,7 +48,10 @@ def leave_behind(connection: Connection, actor: str, sensor: Sensor, destination
 def require_same_unit(
     connection: Connection, sensor: Sensor, settings: SensorSettings, destination: Asset
 ) -> None:
-    """Refuses to merge a sensor's own samples into an asset that may be other equipment."""
+    """Refuses to merge a sensor's own samples into an asset that may be other equipment.
+
+    That is an asset which has readings of the sensor's tags, but not the same readings.
+    """
     if not sensor.state.asset.sample_count or _same_history(connection, sensor, destination):
         return
     names = [*sensor.layout.inputs, *(tag.name for tag in settings.measured_tags)]

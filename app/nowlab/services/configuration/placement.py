@@ -68,11 +68,10 @@ def copied_samples(
     allowed: Collection[str] | None,
     dry_run: bool = False,
 ) -> Iterator[SampleCopy | None]:
-    """Stages a sensor's own samples in the asset that it joins, and yields that copy, or None.
+    """Stages a sensor's private samples in the existing asset that it joins, and yields the copy.
 
-    Years of samples must not be one transaction.
-
-    A dry run only compares them with the asset's.
+    It yields None if there is no such move, and raises if the two histories disagree. Staging keeps
+    years of samples out of one transaction. A dry run only compares the histories.
     """
     with database.read() as connection:
         sensor = Sensor.find(connection, name)
@@ -117,7 +116,7 @@ def destination_of(
     settings: SensorSettings,
     allowed: Collection[str] | None,
 ) -> Asset:
-    """Returns the asset that the sensor is to read, and locks both that and its present one.
+    """Returns the asset that the sensor is to read, and locks that asset and the present one.
 
     A named asset that does not exist is made. But if the sensor has a private asset, that gets the
     name instead. A sensor cannot go back from a named asset to a private one.
@@ -142,9 +141,9 @@ def destination_of(
 
 
 def with_timezone(asset: Asset, name: str, settings: SensorSettings) -> SensorSettings:
-    """Returns the settings with the asset's time zone.
+    """Returns the settings with the asset's time zone, unless they state another zone.
 
-    Only an asset's sole sensor may change it.
+    Another zone is refused, unless the sensor `name` is the only one on the asset.
     """
     zone = asset.layout.settings.timezone
     if zone is None or settings.timezone == zone:
@@ -191,7 +190,7 @@ def _has_unread_tags(asset: Asset) -> bool:
 def enrol(
     connection: Connection, asset: Asset, name: str, settings: SensorSettings, slots: list[str]
 ) -> None:
-    """Gives a locked asset the tags and the zone of a sensor that is to read it."""
+    """Adds a sensor's tags and `slots` to a locked asset, and sets a named asset's time zone."""
     layout = layout_with(asset, name, settings)
     zone = {"timezone": settings.timezone} if asset.name else {}
     stored = layout.settings.model_dump(mode="json") | zone
@@ -199,7 +198,7 @@ def enrol(
 
 
 def layout_with(asset: Asset, name: str, settings: SensorSettings) -> AssetLayout:
-    """Returns the asset's layout with this sensor, or raises if their settings disagree."""
+    """Returns the asset's layout with the sensor added, or raises if their settings disagree."""
     old = asset.layout
     slots = old.slots_with(tag.name for tag in settings.measured_tags)
     return AssetLayout(asset.state, old.settings, slots, {**old.sensors, name: settings})
@@ -228,7 +227,7 @@ def _slots_in(asset: Asset, sensor: Sensor) -> list[int]:
 
 
 def _in_slots_of(asset: Asset, sensor: Sensor, samples: SampleSet) -> SampleSet:
-    """Rearranges a sensor's own samples into the asset's slots."""
+    """Returns a sensor's own samples with their columns moved to the asset's slots."""
     values = np.full((len(samples), asset.layout.width), np.nan)
     values[:, _slots_in(asset, sensor)] = samples.values
     return SampleSet(samples.times, values, samples.batches)

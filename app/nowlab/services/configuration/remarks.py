@@ -7,7 +7,10 @@ from nowlab_models.reasons import duration
 
 
 def remarks_on(insights: Mapping[str, Any]) -> list[str]:
-    """Returns a sentence for each such insight that a version has."""
+    """Returns sentences that tell the user what a model version's `insights` hold.
+
+    They cover the throughput, a tank's residence time, exact lab times, and a source's results.
+    """
     found = []
     if tag := insights.get("suggested_throughput"):
         found.append(

@@ -24,9 +24,9 @@ def apply_remedy(
     allowed: Collection[str] | None = None,
     based_on: str | None = None,
 ) -> SensorView:
-    """Applies a remedy, and returns the sensor.
+    """Applies a remedy from screening (settings, exclusions, labels), and returns the sensor.
 
-    Settings and exclusions are one commit, results another.
+    Settings and exclusions are one commit, and the corrections of lab results another.
     """
     if remedy.result_shift is not None:
         message = "result_shift is for reading a file. Screen the sensor itself for its remedy."

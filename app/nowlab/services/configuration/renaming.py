@@ -28,6 +28,8 @@ Settings = TypeVar("Settings", SensorSettings, AssetSettings)
 
 @dataclass(frozen=True)
 class Rename:
+    """One rename of a tag, from `old` to `new`, with the asset's slots (columns) it affects."""
+
     old: str
     new: str
     field: str  # of the request
@@ -92,7 +94,10 @@ class Rename:
                 owner[key] = text
 
     def _renamed(self, tag: Any, key: str) -> Any:
-        """Applies the rename to a bare name, or to a dict's formula or else its `key` field."""
+        """Returns a tag's setting with the old name replaced by the new.
+
+        `tag` is a bare name, or a dict. In a dict it changes the formula, or else the `key` field.
+        """
         if not isinstance(tag, dict):
             return self.new if tag_key(tag) == tag_key(self.old) else tag
         if tag.get("formula"):
@@ -101,7 +106,11 @@ class Rename:
 
 
 def parse_rename(connection: Connection, asset: Asset, text: str, field: str) -> Rename:
-    """Parses `old:new`, split at the colon that follows a tag's name, or `["old", "new"]`."""
+    """Parses `old:new` or `["old", "new"]` into a rename of one of the asset's tags.
+
+    Names may hold colons, so it splits where the first part is a tag. A rename that was already
+    made is accepted, with no slot. Raises if no split or several splits fit.
+    """
     found = _renames_among(asset.layout.slots, text, field) or [
         Rename(*pair, field, None, None)
         for pair in rename_pairs(text)
@@ -165,7 +174,7 @@ def rename_tag(
 
 
 def _renames_among(names: Sequence[str], text: str, field: str) -> list[Rename]:
-    """Lists each way to read the text as a rename of one of these slots."""
+    """Returns a Rename for each way to split `text` into old and new where old is in `names`."""
     slots, found = {tag_key(name): slot for slot, name in enumerate(names)}, []
     for old, new in rename_pairs(text):
         if (slot := slots.get(tag_key(old))) is not None:

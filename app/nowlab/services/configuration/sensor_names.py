@@ -40,7 +40,10 @@ def rename_sensor(
 
 
 def _rename_source(connection: Connection, sensor_id: int, old: str, new: str) -> None:
-    """Renames the source in the sensor's transfers between two of its own periods."""
+    """Replaces the source name `old` with `new` in the sensor's deployments and versions.
+
+    A sensor is its own source when it transfers between two of its periods.
+    """
     for one in deployments.list_all(connection, sensor_id).values():
         for field, config in (("config", one.config), ("request", one.request)):
             if config and config.get("source") == old:

@@ -52,7 +52,8 @@ def put_sensor(
 ) -> SensorView:
     """Makes or changes a sensor, and returns it.
 
-    Results belong to their target's name, so a new target starts without any, unless it is renamed.
+    Lab results belong to their target's name, so a new target starts with no results, unless
+    `rename_target` is set.
     """
     check_settings(settings)  # before any samples are copied
     with context.database.read() as connection:
@@ -145,7 +146,10 @@ def add_sensor(
 def rename_tags(
     connection: Connection, actor: str, asset: Asset, texts: Sequence[str], field: str
 ) -> tuple[Asset, list[Rename]]:
-    """Renames tags of a locked asset, for all its sensors. Returns the asset as it is then."""
+    """Renames tags of a locked asset in all its sensors; returns the new asset and the renames.
+
+    `texts` are the renames as `old:new`, and `field` is the request's field to name in errors.
+    """
     renames = []
     for text in texts:
         renames.append(renaming.parse_rename(connection, asset, text, field))
@@ -189,6 +193,7 @@ def delete_sensor(
 
 
 def check_settings(settings: SensorSettings) -> None:
+    """Raises if the method, its parameters or the control settings are invalid."""
     check_method(settings.method, settings.params)
     check_control(settings)
 
@@ -206,10 +211,10 @@ def _save(
     settings: SensorSettings,
     slots: list[str],
 ) -> None:
-    """Stores a sensor's settings, and gives its asset any new tags.
+    """Stores a sensor's settings, gives its asset any new tags, and raises its revisions.
 
-    `slots` are the keys of the tags that it has read so far. Its lab results are checked again, as
-    against the target's limits.
+    `slots` are the keys of the tags that the sensor has read so far. It also makes sure that the
+    method has a deployment, and has the lab results checked again, as against the target's limits.
     """
     slots = list(dict.fromkeys(slots + [tag_key(tag.name) for tag in settings.measured_tags]))
     placement.enrol(connection, asset, name, settings, slots)
@@ -227,7 +232,7 @@ def _move(
 ) -> None:
     """Moves the sensor to `asset`, unless it is there already.
 
-    From a named asset it leaves the samples behind. From a private one it brings them, as `copy`.
+    Samples of a named asset stay behind. Samples of a private asset come along, staged in `copy`.
     """
     if old.layout.asset_id == asset.id:
         return
@@ -252,7 +257,7 @@ def _leave_asset(connection: Connection, sensor: Sensor) -> None:
 
 
 def require_no_transfer_targets(connection: Connection, source: Sensor) -> None:
-    """Refuses the change if another sensor's transfer learns from this one."""
+    """Raises ConflictError if another sensor has a transfer model that learns from `source`."""
     transferring = set(deployments.list_transfer_targets(connection, source.name)) - {source.id}
     if names := [state.name for state in sensors.list_all(connection) if state.id in transferring]:
         raise ConflictError(
@@ -306,6 +311,7 @@ def _carry_over(
 
 
 def _view(connection: Connection, sensor: Sensor) -> SensorView:
+    """Returns the sensor as the API shows it: settings, counts, and what its models learned."""
     state, store, etag = sensor.state, sensor.results(connection), etag_of(connection, sensor)
     serving = serving_versions(connection, sensor)
     classifier = next((one for name, one in serving.items() if METHODS[name].classifies), None)
@@ -333,7 +339,7 @@ def _view(connection: Connection, sensor: Sensor) -> SensorView:
 
 
 def _learned(own: Version | None, classifier: Version | None) -> Learned:
-    """Returns what the serving versions have learned, from their summaries."""
+    """Returns what the serving versions of the sensor's `own` method and classifier learned."""
     fields = {name: own.summary[name] for name in ("period", "tags", "insights")} if own else {}
     fields["remarks"] = remarks_on(fields.get("insights", {}))
     return Learned(**fields, worth_labeling=classifier.summary["suggestions"] if classifier else [])

@@ -23,9 +23,7 @@ from nowlab_storage.historian import assets
 
 
 def get_site(context: ServiceContext) -> SiteSettings:
-    """Returns the settings of all assets and sensors by name, with nothing that changes as they
-    run.
-    """
+    """Returns the settings of all named assets and all sensors, by name, with no runtime state."""
     with context.database.read() as connection:
         found = sorted(context.sensors(connection, None), key=lambda sensor: sensor.name)
     return SiteSettings(
@@ -35,6 +33,7 @@ def get_site(context: ServiceContext) -> SiteSettings:
 
 
 def read_etag(context: ServiceContext) -> str:
+    """Returns the site's ETag, which changes with the settings of any asset or sensor."""
     with context.database.read() as connection:
         named = [context.asset(connection, one) for one in assets.list_all(connection) if one.name]
         return _etag_over(connection, named, context.sensors(connection, None))
@@ -43,7 +42,10 @@ def read_etag(context: ServiceContext) -> str:
 def put_site(
     context: ServiceContext, actor: str, site: SiteSettings, based_on: str | None = None
 ) -> ChangeReport:
-    """Applies all these settings, or none. Assets and sensors that it does not name stay."""
+    """Applies all the site's settings or none, and returns a report of what changed.
+
+    Assets and sensors that `site` does not name stay as they are.
+    """
     with context.database.alone() as connection:
         _change_site(connection, actor, site, based_on)
         return dry_runs.uncommitted_changes(context, connection)
@@ -99,7 +101,10 @@ def _change_site(
 def _stands(
     connection: Connection, name: str, settings: SensorSettings, revisions: Mapping[int, int]
 ) -> bool:
-    """Says whether a sensor has these settings, on an asset that still has its revision."""
+    """Says whether a sensor already has these settings, and its asset's are unchanged too.
+
+    `revisions` has each asset's settings revision from before the change, by id.
+    """
     state = sensors.find(connection, name)
     if state is None or state.asset.settings_revision != revisions.get(state.asset.id):
         return False
@@ -109,7 +114,7 @@ def _stands(
 
 @contextmanager
 def _about(kind: str, name: str) -> Iterator[None]:
-    """Prefixes any refusal inside the block with the entry that it is about."""
+    """Prefixes `kind.name` to the message and field of a conflict or invalid-input error inside."""
     try:
         yield
     except (ConflictError, InvalidError) as error:

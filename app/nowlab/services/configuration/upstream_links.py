@@ -22,7 +22,7 @@ BySensor = Mapping[str, SensorSettings]
 
 
 def upstream_first(every: BySensor) -> list[str]:
-    """Orders the sensors so that each comes after those that feed it. Refuses a cycle."""
+    """Returns the sensors' names, each after the sensors that feed it. Refuses a cycle."""
     graph = {name: list(one.upstream.values()) for name, one in every.items()}
     try:
         return [name for name in TopologicalSorter(graph).static_order() if name in every]
@@ -59,7 +59,7 @@ def require_sound_links(every: BySensor) -> None:
 
 
 def require_feeds_none(every: BySensor, name: str) -> None:
-    """Refuses to delete or move the sensor `name` while it feeds another of its asset's."""
+    """Raises ConflictError if the sensor `name` is an input of another sensor in `every`."""
     if fed := [other for other, one in every.items() if name in one.upstream.values()]:
         message = f"{name!r} feeds {', '.join(map(repr, fed))}. Take that input away first."
         raise ConflictError(message, "sensor")
@@ -105,6 +105,7 @@ def follow_rename(connection: Connection, sensor: Sensor, new: str) -> None:
     """Writes a sensor's `new` name into the settings and versions of the sensors that it feeds."""
 
     def renamed(settings: dict[str, object]) -> dict[str, object]:
+        """Returns dumped settings in which each input from the renamed sensor has its new name."""
         parsed = SensorSettings.model_validate(settings)
         inputs = [
             tag.model_copy(update={"sensor": new}) if tag.sensor == sensor.name else given
@@ -120,7 +121,7 @@ def follow_rename(connection: Connection, sensor: Sensor, new: str) -> None:
 
 
 def downstream_of(connection: Connection, sensor: Sensor) -> list[Sensor]:
-    """Lists the sensors that it feeds, directly or through others."""
+    """Lists the sensors that use this sensor's estimate as an input, directly or through others."""
     states = sensors.list_of_asset(connection, sensor.layout.asset_id)
     every = (Sensor.load(connection, state) for state in states if state.id != sensor.id)
     return [one for one in every if sensor.id in (link.id for link in one.layout.all_upstream)]
@@ -131,7 +132,10 @@ def _upstream_ids(sensor: Sensor) -> list[int]:
 
 
 def _forget(connection: Connection, fed: Sensor, upstream_ids: set[int]) -> None:
-    """Deletes a fed sensor's stored estimates from these upstream sensors."""
+    """Deletes a fed sensor's stored estimates from these upstream sensors.
+
+    It also records the fed sensor's whole history as withdrawn, which marks it for training.
+    """
     stored = upstream_estimates.list_all(connection, fed.id)
     draws = [draw for draw in stored if draw.upstream_id in upstream_ids]
     upstream_estimates.remove(connection, fed.id, draws)
