@@ -20,7 +20,10 @@ from nowlab_storage.clock import to_datetime
 class Accuracy(Errors):
     @staticmethod
     def of(reference: Floats, values: Floats) -> "Accuracy":
-        """Returns the RMSE, MAE and R² of the values that are not NaN. At least one must be."""
+        """Returns the RMSE, MAE and R² of `values` against `reference`, skipping NaN values.
+
+        At least one value must be a number.
+        """
         known = np.isfinite(values)
         errors, variance = (values - reference)[known], float(reference[known].var())
         squared = float(np.mean(errors**2))
@@ -36,7 +39,11 @@ def coverage(reference: Floats, lower: Floats, upper: Floats) -> float:
 def off_spec_calls(
     reference: Floats, values: Floats, low: Floats, high: Floats
 ) -> OffSpecCalls | None:
-    """Counts off-spec results, missed ones and false calls. Limits (n,) are NaN with no spec."""
+    """Counts the off-spec lab results, those that the estimates missed, and false alarms.
+
+    `reference` has the results and `values` the estimates. The limits (n,) are NaN where there is
+    no spec. Returns None if no pair can be judged.
+    """
     judged = ~np.isnan(low) & ~np.isnan(values)
     off, called = (((one < low) | (one > high))[judged] for one in (reference, values))
     counts = {"off_spec": off, "missed": off & ~called, "false": called & ~off}
@@ -55,7 +62,11 @@ def lab_alone(drawn: Ints, known: Ints, values: Floats, times: Ints) -> dict[str
 def margin_over(
     rivals: Mapping[str, Floats], times: Ints, reference: Floats, values: Floats
 ) -> LabMargin | None:
-    """Returns the estimates' margin over the `rivals`, at the times when all have a value."""
+    """Returns how much the estimates (`values`) beat the lab-only baselines (`rivals`), or None.
+
+    Errors are against `reference`, at the times when every baseline has a value. None means that
+    there is no such time.
+    """
     both = np.isfinite(list(rivals.values())).all(axis=0)
     if not both.any():
         return None

@@ -25,7 +25,7 @@ class Alarmed:
 
 
 def alarmed(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> Alarmed:
-    """Finds the results drawn while the classifier named a fault.
+    """Returns the keys of the lab results that were drawn while the classifier named a fault.
 
     It goes by the mark that a job stored, or where there is none by the diagnosis served then. So
     neither a later classifier nor the expiry of estimates changes what is learned. Confirming a
@@ -44,7 +44,10 @@ def alarmed(connection: Connection, sensor: Sensor, stored: Sequence[StoredResul
 
 
 def _served_alarm(connection: Connection, sensor: Sensor, result: StoredResult) -> bool | None:
-    """Says whether a result's sample, or most of a composite's, got an alarm. None if unknown."""
+    """Says whether a fault alarm was served for a lab result's sample, or None if unknown.
+
+    For a composite, more than half of the diagnoses in its period must be alarms.
+    """
     first_served, reader = sensor.state.first_served, sensor.reader(connection)
     if first_served is None or result.last < first_served:
         return None
@@ -75,7 +78,10 @@ def _is_labeled(
 
 
 def _moment(connection: Connection, sensor: Sensor, result: StoredResult) -> int:
-    """Returns the middle of a result's window, or for a batch no later than its last reading."""
+    """Returns the time that stands for a lab result: the middle of its sampling window.
+
+    For a batch sensor it is the window's end, or the batch's last reading if that is earlier.
+    """
     if sensor.settings.batch is None:
         return (result.drawn + result.last) // 2
     span = sensor.reader(connection).batch_span(result.batch) if result.batch else None

@@ -48,7 +48,11 @@ class _Source:
     def readings(
         self, start: int, end: int, limit: int = READ_RESULTS, dead_band: float = 0.0
     ) -> AnalyserReadings:
-        """Reads the newest readings of a range. A bound such as ">40" counts as its number."""
+        """Returns the analyser's newest readings from `start` to `end`, without excluded ones.
+
+        A bound such as ">40" counts as its number. `limit` applies only to posted readings, and
+        `dead_band` only to a tag's.
+        """
         sensor, target = self.sensor, self.sensor.layout.target
         if self.is_tag:
             samples = sensor.reader(self.connection).last(start, end, READ_SAMPLES)
@@ -146,7 +150,10 @@ def _stored(connection: Connection, sensor: Sensor) -> dict[str, Any]:
 
 
 def _sources(connection: Connection, sensor: Sensor) -> list[_Source]:
-    """Lists the sensor's analysers. If a tag and posted results have one name, the tag is read."""
+    """Lists the sensor's analysers. If a tag and posted results have one name, the tag is read.
+
+    A batch sensor, or a sensor that another feeds, has no analysers.
+    """
     tags, posted = sensor.settings.analyser_tags, sensor.results(connection).analysers()
     if not (tags or posted) or sensor.settings.batch is not None or sensor.layout.upstream:
         return []
@@ -165,7 +172,10 @@ def _calibrate(
     labels: Labels,
     tuning: AnalyserTuning | None,
 ) -> Calibration | None:
-    """Calibrates one analyser, and first fits its delay and noise unless `tuning` is complete."""
+    """Returns one analyser's calibration against the lab, or None if there is too little data.
+
+    It first fits the analyser's delay and noise, unless `tuning` rests on enough readings.
+    """
     cut = from_seconds(float(labels.drawn[-1]))
     history = training_labels.training_history(
         source.connection, source.sensor, model.spec, end=cut
@@ -182,6 +192,7 @@ def _calibrate(
     dead_band = tuning.dead_band
 
     def read(start: float, end: float) -> AnalyserReadings:
+        """Returns the analyser's readings in a range of seconds, up to the last lab sample."""
         return source.readings(
             from_seconds(start), min(from_seconds(end), cut), dead_band=dead_band
         )

@@ -45,7 +45,7 @@ class FutureTimeError(InvalidError):
 
 @dataclass(frozen=True)
 class Change:
-    """One message about one label. What it leaves out stays as it was."""
+    """One message about one label. Fields that the message leaves out stay as they were."""
 
     id: str | None
     fields: Fields  # those that it gives, by their stored names
@@ -55,13 +55,13 @@ class Change:
 
     @property
     def message(self) -> dict[str, Any]:
-        """Returns the change in the form that is stored, by which a retry is recognised."""
+        """Returns the change's fields, action and revision, which are stored to spot a retry."""
         intent = {"action": self.action, "revision": self.revision}
         return {**self.fields, **{name: one for name, one in intent.items() if one is not None}}
 
     @property
     def deliberate(self) -> bool:
-        """Says whether the sender knows of the label, and means to change it."""
+        """Says whether the message has an action or a revision, which shows an intended edit."""
         return self.action is not None or self.revision is not None
 
 
@@ -94,12 +94,14 @@ class LabelEditor(ABC, Generic[Stored]):
         return self._labels.get(label_id)
 
     def revision_of(self, label_id: str) -> int:
+        """Returns the number of the label's latest revision, counting unsaved ones."""
         return len(self._revisions[label_id])
 
     def find(self, change: Change) -> Stored | None:
-        """Returns the label that a message is about, or None if it is new.
+        """Returns the label that a message is about, or None if the label is new.
 
-        With no id, that is the label that had this message before, or else the one now at its time.
+        A message with no id is about the label that has had the same message before, or else the
+        label now at the message's time.
         """
         if change.id is not None:
             return self.get(change.id)
@@ -124,13 +126,16 @@ class LabelEditor(ABC, Generic[Stored]):
         )
 
     def has_had(self, label: Stored, change: Change) -> bool:
-        """Says whether the message has come before, or only says what the label once said."""
+        """Says whether `change` is a repeat: it came before, or only restates an old revision."""
         return self._acknowledged(label, change) or (
             not change.deliberate and self._once_said(label, self._facts(change.fields))
         )
 
     def apply(self, change: Change) -> Applied:
-        """Enters, corrects or acts on a label, in memory. A repeat changes nothing."""
+        """Enters, corrects, retracts, restores or confirms a label in memory; returns the outcome.
+
+        A repeated message changes nothing. A message based on an old revision raises ConflictError.
+        """
         old = self.find(change)
         if old is None:
             return self._enter(change)
@@ -164,14 +169,11 @@ class LabelEditor(ABC, Generic[Stored]):
 
     @abstractmethod
     def _built(self, label_id: str, fields: Fields, old: Stored | None) -> Stored:
-        """Returns a new label, or `old` with these fields changed.
-
-        Refuses one that makes no sense.
-        """
+        """Returns a new label, or `old` with these fields changed. Raises if it is invalid."""
 
     @abstractmethod
     def _describe(self, fields: Fields) -> str:
-        """Returns a label's finding and time in words, for a message."""
+        """Returns a label's value or fault, and its time, as text for a message to the user."""
 
     @abstractmethod
     def _confirmed(self, label: Stored) -> Stored:
@@ -189,6 +191,7 @@ class LabelEditor(ABC, Generic[Stored]):
                 self._ever_at[batch,][label.id] = None
 
     def _unsaved_revisions(self) -> Iterator[tuple[str, Revision]]:
+        """Yields the label id and the revision, for each revision that is new or has changed."""
         for label_id, first in self._unsaved.items():
             yield from ((label_id, one) for one in self._revisions[label_id][first - 1 :])
 
@@ -207,7 +210,10 @@ class LabelEditor(ABC, Generic[Stored]):
             )
 
     def _enter(self, change: Change) -> Applied:
-        """Makes a new label from a message."""
+        """Makes a new label from a message, as revision 1. Refuses an action on an unknown label.
+
+        If the message has no id, one is made from its time, with a number added if that is taken.
+        """
         fields = {**change.batch_times, **change.fields}
         label_id = change.id or self._implied_id(fields)
         if change.action or change.revision:
@@ -219,7 +225,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return self._revise(self._built(label_id, fields, None), "enter", change)
 
     def _corrected(self, old: Stored, change: Change) -> Stored:
-        """Returns the label with the message's fields, or as it is if the message is a repeat.
+        """Returns `old` with the message's fields, or unchanged if the message is a repeat.
 
         It refuses to correct a retracted label. It also refuses a new time together with a new
         value, unless the change is deliberate, since that may be another sample under the same id.
@@ -255,7 +261,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return self._confirmed(old)
 
     def _revise(self, label: Stored, action: RevisionAction, change: Change) -> Applied:
-        """Records a new revision of a label, to be saved later."""
+        """Records `label` as a new revision, in memory until saved, and returns the outcome."""
         self._log.append((_OUTCOMES[action], label, self.get(label.id)))
         revisions = self._revisions.get(label.id, [])
         content = {name: getattr(label, name) for name in self.PLACE + self.FINDING + self.REMARKS}
@@ -284,7 +290,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return Applied(label.id, "unchanged", number, detail)
 
     def _missed(self, label: Stored, seen: int) -> str:
-        """Returns the refusal that tells a sender what was done since the revision that it saw."""
+        """Returns the error text that tells a sender what was done since its revision, `seen`."""
         revisions = self._revisions[label.id]
         missed = "; ".join(
             f"{one.actor or 'somebody'} {_OUTCOMES[one.action]} it"
@@ -296,6 +302,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return f"Nothing was stored. {why}. Look at it again before you change it."
 
     def _when(self, instant: int) -> str:
+        """Returns a time as text in the sensor's time zone."""
         return local_text(instant, self._sensor.layout.zone)
 
     def _present(self, label: Stored) -> str:
@@ -309,7 +316,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return any(message in revision.messages for revision in self._revisions[label.id])
 
     def _once_said(self, label: Stored, fields: Fields) -> bool:
-        """Says whether a revision of the label had these fields. An undone one does not count."""
+        """Says whether any revision of the label had these fields, not counting undone ones."""
         revisions = self._revisions[label.id]
         undone = {n for one in revisions for sent in one.messages for n in sent.get("undoes", ())}
         return any(
@@ -323,9 +330,10 @@ class LabelEditor(ABC, Generic[Stored]):
         return {name: one for name, one in fields.items() if name not in self.REMARKS}
 
     def _place(self, fields: Fields) -> tuple[Any, ...]:
-        """Returns the times and batch that identify a label with no id."""
+        """Returns the values of the PLACE fields, such as time and batch, that identify a label."""
         return tuple([fields.get(name) or "" for name in self.PLACE])
 
     @staticmethod
     def _differs(label: Stored, fields: Fields, names: Iterable[str]) -> bool:
+        """Says whether `fields` gives any of these `names` another value than the label has."""
         return any(name in fields and fields[name] != getattr(label, name) for name in names)

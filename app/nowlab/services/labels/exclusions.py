@@ -43,7 +43,10 @@ class Excluded:
         return Excluded(sensor.layout, exclusions.list_all(connection, sensor.id))
 
     def of_columns(self, names: Sequence[str]) -> list[Exclusion]:
-        """Returns the exclusions that concern rows of these tags, each with its column."""
+        """Returns the excluded periods that apply to a table whose columns are the tags `names`.
+
+        Each has its times in seconds, and its column, a spectrum's slice, or None for all columns.
+        """
         present = self.layout.present_key
         if not self.periods:
             return []
@@ -71,10 +74,10 @@ class Excluded:
 def in_periods(
     periods: Sequence[Period | StoredExclusion], drawn: Ints, last: Ints, owners: Texts
 ) -> Bools:
-    """Marks the results whose sampling time, from `drawn` to `last`, overlaps an excluded period.
+    """Returns a mask of the results whose time, `drawn` to `last`, overlaps an excluded period.
 
-    A period for one tag concerns only the results whose target or analyser, in `owners`, has its
-    key.
+    `owners` has the key of each result's target or analyser. A period for one tag applies only to
+    the results that the tag owns.
     """
     inside = np.zeros(len(drawn), bool)
     for one in periods:
@@ -96,7 +99,10 @@ def exclude(
     request: ExclusionRequest,
     based_on: str | None = None,
 ) -> ExclusionView:
-    """Excludes a period. The same period and tag again is the same exclusion."""
+    """Stores a period that is kept out of the sensor's training and scores, and returns it.
+
+    Sending the same period and tag again returns the existing exclusion.
+    """
     with context.database.write() as connection:
         sensor = context.sensor(connection, name, lock=True)
         return add_exclusion(connection, actor, sensor, request, based_on)
@@ -109,7 +115,10 @@ def add_exclusion(
     request: ExclusionRequest,
     based_on: str | None = None,
 ) -> ExclusionView:
-    """Excludes a period for a sensor that the caller has locked."""
+    """Stores and audits an exclusion for a locked sensor, and marks the sensor for training.
+
+    Returns the exclusion. If the same period and tag are excluded already, nothing is stored.
+    """
     start, end = (bound_of(one, sensor.layout.zone, 0) for one in (request.start, request.end))
     if end < start:
         raise InvalidError("The end is before the start.", "end")
@@ -136,6 +145,7 @@ def add_exclusion(
 def undo_exclusion(
     context: ServiceContext, actor: str, name: str, exclusion_id: int, based_on: str | None = None
 ) -> None:
+    """Deletes an exclusion, audits that, and marks its samples as changed so models learn them."""
     with context.database.write() as connection:
         sensor = context.sensor(connection, name, lock=True)
         found = [
@@ -172,6 +182,7 @@ def _record(
 
 
 def exclusion_view(sensor: Sensor, one: StoredExclusion) -> ExclusionView:
+    """Returns a stored exclusion as the API shows it, with the tag under its present name."""
     names = {tag_key(name): name for name in sensor.layout.inputs}
     return ExclusionView(
         id=one.id,

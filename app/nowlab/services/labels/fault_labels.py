@@ -72,7 +72,7 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
     def _newly_hidden(
         self, label: StoredFaultLabel | None, before: StoredFaultLabel | None
     ) -> list[tuple[int, int]]:
-        """Returns the spans whose samples a label hides from regressors, and did not before."""
+        """Returns the time spans that `label` hides from regressors but its `before` did not."""
         now, then = self._hidden(label), self._hidden(before)
         if now is None or then is None or (label and before and label.batch != before.batch):
             return [now] if now else []
@@ -80,7 +80,10 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
         return [(start, end) for start, end in parts if start <= end]
 
     def _hidden(self, label: StoredFaultLabel | None) -> tuple[int, int] | None:
-        """Returns the span of samples that a label hides from regressors, or None."""
+        """Returns the time span that a fault label keeps out of the regressors' training.
+
+        It is None for no label, a retracted label or a "normal" one.
+        """
         if label is None or label.retracted or label.fault == "normal":
             return None
         start, end = label.start_time, label.end_time
@@ -89,7 +92,10 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
         return start, end
 
     def warn_of_contradictions(self, receipts: Sequence[LabelReceipt]) -> None:
-        """Adds a warning to each receipt whose label overlaps one of another class. Both stay."""
+        """Sets a warning on each receipt whose label overlaps a label of another class.
+
+        Both labels stay stored.
+        """
         overlaps, zone = FaultOverlaps(self._labels.values()), self._sensor.layout.zone
         for receipt in receipts:
             label = self.get(receipt.id or "")
@@ -104,9 +110,11 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
                 )
 
     def _implied_id(self, fields: Fields) -> str:
+        """Returns the id for a fault label sent without one: "fault", its times and any batch."""
         return f"fault {_span(fields)} {fields.get('batch', '')}".strip()
 
     def _describe(self, fields: Fields) -> str:
+        """Returns the fault's name and its time or range, as text for a message to the user."""
         times = dict.fromkeys([fields["start_time"], fields["end_time"]])
         return f"{fields['fault']}, {' to '.join(map(self._when, times))}"
 

@@ -9,7 +9,7 @@ from nowlab_storage.labels.fault_labels import StoredFaultLabel
 
 class FaultOverlaps:
     def __init__(self, labels: Iterable[StoredFaultLabel]) -> None:
-        """Indexes the unretracted labels by start time, with the latest end up to each one."""
+        """Sorts the unretracted labels by start time, and indexes them for overlap searches."""
         standing = (one for one in labels if not one.retracted)
         self._labels = labels = sorted(standing, key=lambda one: one.start_time)
         self._codes = {"": 0}  # texts as numbers, which compare faster
@@ -36,5 +36,5 @@ class FaultOverlaps:
         return self._labels[first + int(clash.argmax())] if clash.any() else None
 
     def _code(self, text: str) -> int:
-        """Returns a number that stands for this text."""
+        """Returns the integer code of a fault's or batch's name, assigning one if it is new."""
         return self._codes.setdefault(text, len(self._codes))

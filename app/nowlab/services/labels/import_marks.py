@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 
 class ImportMark(NamedTuple):
+    """What an import did to one lab result, so that an undo can reverse it."""
+
     revision: int  # that it made, or 0 if it only repeated the result
     before: dict[str, Any] | None = None  # the fields to put back; None if it entered the result
 
@@ -15,7 +17,10 @@ Marks = dict[int, ImportMark]  # by the result's key
 
 
 def stored_form(marks: Mapping[int, ImportMark]) -> dict[str, Any] | None:
-    """Returns marks as JSON data. Nearly all are of two kinds, which take only a key each."""
+    """Returns an import's marks as JSON data, or None if there are no marks.
+
+    Results that were entered or only repeated, which are nearly all, are stored as bare keys.
+    """
     if not marks:
         return None
     return {

@@ -38,7 +38,7 @@ class ImportEditor(ResultEditor):
     """A result editor that also tells what its changes have replaced."""
 
     def note_changes(self, report: ImportedResults, repeated: Sequence[str]) -> None:
-        """Fills in the report: what an undo needs for each result, and which were replaced.
+        """Fills in the report's undo marks, its count of replaced results, and some examples.
 
         `repeated` has the ids that the file only repeated. Call it after `save`, unless in a dry
         run.
@@ -70,10 +70,10 @@ def import_results(
     dry_run: bool,
     copies: Mapping[FileResult, StoredResult],
 ) -> ImportedResults:
-    """Enters a file's results for a locked sensor, and reports what became of them.
+    """Stores a file's lab results for a locked sensor, and reports what became of them.
 
-    `copies` maps a result of the file to a stored one that is the same result at another time. The
-    stored one is moved to the file's time.
+    `copies` maps a result of the file to the same result stored at another time, which is moved to
+    the file's time. A dry run stores nothing.
     """
     changes, ids = list(map(_as_change, results)), {result.id for result in results}
     plain = [_as_change(form) for result in results for form in _plain_forms(result)]
@@ -122,10 +122,10 @@ def import_results(
 
 
 def _without_ids(store: ResultStore, results: Sequence[FileResult]) -> dict[FileResult, Change]:
-    """Finds the results that may be stored under other ids, and returns a change to look each up.
+    """Finds the file's results that may be stored under another id or a rounded time.
 
-    That change has no id, and has the stored time. A LIMS's export need not have the ids, or the
-    seconds, that its connector gave.
+    It maps each to a change with no id and the stored time, by which to look the result up. A
+    LIMS's export need not have the ids, or the seconds, that its connector gave.
     """
     if not (times := [one.drawn for one in results]):
         return {}
@@ -142,10 +142,10 @@ def _without_ids(store: ResultStore, results: Sequence[FileResult]) -> dict[File
 
 
 def _in_place_of(editor: ResultEditor, change: Change, copy: StoredResult) -> Change:
-    """Turns a change into a correction that moves the stored `copy` to the change's time.
+    """Returns `change` as a correction that moves the stored result `copy` to the change's time.
 
-    If the change has an id of its own, the copy is retracted instead, and the change stays as it
-    is.
+    If the change has another id, it retracts `copy` in the editor instead, and returns the change
+    as it is.
     """
     revision = editor.revision_of(copy.id)
     if change.id in (None, copy.id):
@@ -155,14 +155,14 @@ def _in_place_of(editor: ResultEditor, change: Change, copy: StoredResult) -> Ch
 
 
 def _why(error: Exception) -> str:
-    """Returns the words under which a refused result is counted."""
+    """Returns the reason under which the import's report counts a result refused with `error`."""
     if isinstance(error, ConflictError):
         return "in conflict with a stored one"
     return "drawn in the future" if isinstance(error, FutureTimeError) else "that was refused"
 
 
 def _plain_forms(result: FileResult) -> list[FileResult]:
-    """Returns a composite or an analyser's result as spot lab samples, at its start and its end.
+    """Returns copies of a composite or analyser result as spot samples at its start and its end.
 
     An import that did not read the end or the source would have stored one of these. For a spot lab
     sample the list is empty.
@@ -196,6 +196,7 @@ def _stored_as_plain(editor: ResultEditor, results: Sequence[FileResult]) -> dic
 
 
 def _as_change(result: FileResult) -> Change:
+    """Converts a file's lab result to a change for the editor, without its blank fields."""
     fields = {"drawn": result.drawn, "value": result.value, "qualifier": result.qualifier}
     optional = {"batch": result.batch, "arrived": result.arrived}
     optional |= sampling(result.drawn, result.end, result.source)

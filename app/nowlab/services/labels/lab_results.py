@@ -44,11 +44,11 @@ class ResultEditor(LabelEditor[StoredResult]):
         imported: bool = False,
         store: ResultStore | None = None,
     ) -> None:
-        """Reads the stored results that these changes may be about.
+        """Reads the stored results that `changes` may be about.
 
-        They are found by id, or by any time or batch that they ever had. Results that are
-        `imported` arrive after the usual lab delay, and not now. `store` is by default the present
-        target's.
+        They are found by id, or by any time or batch that they ever had. With `imported`, new
+        results count as arrived after the usual lab delay, not now. `store` defaults to the results
+        of the present target.
         """
         super().__init__(connection, sensor, actor)
         self._imported = imported
@@ -67,10 +67,14 @@ class ResultEditor(LabelEditor[StoredResult]):
             self._keep(result, revisions[result.key])
 
     def find(self, change: Change) -> StoredResult | None:
+        """Returns the stored result that a change is about, or None if the result is new."""
         return super().find(self._respelled(change))
 
     def apply(self, change: Change) -> Applied:
-        """Applies a change, but refuses one that would move a result to another source unasked."""
+        """Applies a change in memory, and returns the outcome.
+
+        It refuses to move a result to another source, unless the change is deliberate or a repeat.
+        """
         change = self._respelled(change)
         old, source = self.find(change), change.fields.get("source", "")
         if old and old.source != source and not (change.deliberate or self.has_had(old, change)):
@@ -79,7 +83,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         return super().apply(change)
 
     def with_posted_id(self, change: Change, other_ids: Collection[str | None]) -> Change:
-        """Gives a change with no id the id of a stored result that it repeats, if there is one.
+        """Returns a change that has no id with the id of the stored result it repeats, if any.
 
         A historian's export repeats what the lab has posted, but without the sample ids. Results
         with one of the `other_ids`, which the same file names, are passed over.
@@ -120,22 +124,25 @@ class ResultEditor(LabelEditor[StoredResult]):
                 sensors.raise_revisions(self._connection, target_id, "training_revision")
 
     def _implied_id(self, fields: Fields) -> str:
+        """Returns the id for a result sent without one: its times, then any batch and source."""
         times = (fields["drawn"], *filter(None, [fields.get("end_time")]))
         parts = "/".join(map(to_iso, times)), fields.get("batch"), fields.get("source")
         return " ".join(filter(None, parts))
 
     def _respelled(self, change: Change) -> Change:
-        """Returns the change with its analyser's name spelled as it first was."""
+        """Returns the change with its analyser's name in the spelling that is already stored."""
         source = change.fields.get("source")
         if not source or self._sources.get(tag_key(source), source) == source:
             return change
         return replace(change, fields={**change.fields, "source": self._sources[tag_key(source)]})
 
     def _is_taken(self, label_id: str) -> bool:
+        """Says whether a result has this id, in memory or in the database."""
         # The constructor has read every id that has no number added.
         return label_id in self._labels or (" #" in label_id and bool(self._store.find([label_id])))
 
     def _describe(self, fields: Fields) -> str:
+        """Returns a result's value, times, batch and source, as text for a message to the user."""
         drawn = f", drawn {self._when(fields['drawn'])}" if fields["drawn"] else ""
         batch = f", of batch {fields['batch']}" if fields["batch"] else ""
         end = f" to {self._when(fields['end_time'])}" if fields["end_time"] else ""
@@ -143,13 +150,14 @@ class ResultEditor(LabelEditor[StoredResult]):
         return f"{fields['qualifier']}{fields['value']:.12g}{drawn}{end}{batch}{source}"
 
     def _confirmed(self, label: StoredResult) -> StoredResult:
+        """Returns the result marked as confirmed, and no longer suspect."""
         return label if label.confirmed else label._replace(confirmed=True, suspect=None)
 
     def _built(self, label_id: str, fields: Fields, old: StoredResult | None) -> StoredResult:
         """Returns a new result, or `old` with these fields changed. Raises if it is invalid.
 
-        A new time resets its arrival, unless that is given. A new time or value ends its
-        confirmation.
+        A new time resets the arrival time, unless that is given. A new time or value ends any
+        confirmation. A new analyser is registered.
         """
         if old is None and "drawn" not in fields:
             raise InvalidError("time is required: when the sample was drawn.", "time")
@@ -195,8 +203,8 @@ class ResultEditor(LabelEditor[StoredResult]):
     def _arrival(self, result: StoredResult) -> tuple[int, int]:
         """Returns when a result arrived by the wall clock, and from which sample time it is usable.
 
-        An imported one gets the usual lab delay for both. A live one is usable from the newest
-        sample on, unless it was drawn before the sensor first served: then the usual delay applies.
+        An imported result gets the usual lab delay for both. A live result is usable from the
+        newest sample on, or after the usual delay if it was drawn before the sensor first served.
         """
         state, drawn = self._sensor.state, result.last
         usual = drawn + (0 if result.source else self._sensor.settings.lab_delay // MICROSECOND)
@@ -208,7 +216,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         return arrived, max(drawn, min(arrived, state.asset.last_sample or drawn))
 
     def _outside_limits(self, result: StoredResult) -> str | None:
-        """Returns the suspicion for a value beyond the target's limits, or None."""
+        """Returns the reason to suspect a result beyond the target's limits, or None if within."""
         target = self._sensor.layout.target
         too_low = result.value < target.low and result.qualifier != ">"
         too_high = result.value > target.high and result.qualifier != "<"

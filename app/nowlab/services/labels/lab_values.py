@@ -14,7 +14,10 @@ _LARGEST = 1e100
 
 
 def lab_value(value: Any) -> tuple[float, Qualifier] | None:
-    """Returns the number and its qualifier, or None for a blank."""
+    """Parses a lab value such as 0.4 or "<0.5" into its number and qualifier ("<", ">" or "").
+
+    Returns None for a blank, and raises InvalidError for anything else that is no finite number.
+    """
     qualifier = ""
     if isinstance(value, str):
         if value.strip() in ("", "-"):

@@ -31,6 +31,10 @@ class _Posted:
 def post_labels(
     context: ServiceContext, actor: str, request: LabelsRequest, based_on: str | None = None
 ) -> LabelsReport:
+    """Stores a request's lab results and fault labels, and reports the accepted and rejected.
+
+    It raises if every label is refused.
+    """
     items = [request] if request.labels is None else request.labels
     with context.database.write() as connection:
         sensor = context.sensor(connection, request.sensor, lock=True)
@@ -50,7 +54,7 @@ def post_labels(
 def enter_labels(
     connection: Connection, actor: str, sensor: Sensor, items: Sequence[Label]
 ) -> tuple[list[LabelReceipt], dict[int, RefusalError]]:
-    """Stores the good labels for a locked sensor. Returns receipts, and refusals by index."""
+    """Stores the valid labels for a locked sensor; returns their receipts, and errors by index."""
     refusals: dict[int, RefusalError] = {}
     posted, receipts = {}, []
     for index, item in enumerate(items):
@@ -90,6 +94,10 @@ def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
     edits = label.action in (None, "correct")
 
     def change(fields: dict[str, Any], batch_times: dict[str, int]) -> Change:
+        """Returns a Change of the given `fields`, with the label's id, action, batch and note.
+
+        A retraction, restoration or confirmation that names an id carries no fields.
+        """
         clears = label.action == "correct" and label.id is not None  # else a blank says nothing
         fields |= {
             "batch": label.batch if clears else label.batch or None,
@@ -138,7 +146,7 @@ def _check_form(label: Label) -> None:
 
 
 def _apply(lab: ResultEditor, faults: FaultLabelEditor, index: int, one: _Posted) -> LabelReceipt:
-    """Hands one label to the editor of its kind, and returns its receipt."""
+    """Applies one posted label with the result editor or the fault editor; returns its receipt."""
     if one.fault and not (one.result and _means_result(lab, faults, one.result, one.fault)):
         return LabelReceipt(index=index, **faults.apply(one.fault)._asdict())
     if one.result is None:

@@ -48,18 +48,19 @@ class ResultWindow:
 
     @property
     def start(self) -> ResultPlace | None:
-        """Returns the place of the window's first result, or None if no result came before that."""
+        """Returns the sort position of the window's first result, or None if none is earlier."""
         return self.stored[0].place if self.before else None
 
     @cached_property
     def earlier(self) -> list[LabResult]:
-        """Reads the usable results before it, in the order they became known."""
+        """Reads and caches the usable results before the window, in the order they became known."""
         connection = self.arrivals.connection
         pages = [usable_among(connection, self.sensor, page) for page in self.earlier_pages()]
         return [result for page in reversed(pages) for result in page]
 
     @property
     def has_read_earlier(self) -> bool:
+        """Says whether `earlier` has already been read from the database."""
         return "earlier" in vars(self)
 
     def earlier_pages(self) -> Iterator[list[StoredResult]]:
@@ -71,6 +72,7 @@ class ResultWindow:
 
     @cached_property
     def earlier_digest(self) -> str:
+        """Returns a SHA-256 digest of the usable results before the window, reading them first."""
         labels = Labels.of(self.earlier)
         return hashlib.sha256(labels.keys.tobytes() + labels.table.tobytes()).hexdigest()
 
@@ -79,7 +81,7 @@ class TrainingResults:
     """Reads a sensor's newest results once, for all its methods and versions."""
 
     def __init__(self, connection: Connection, sensor: Sensor, last_key: int | None = None) -> None:
-        """With `last_key`, ignores the results that were entered after that one."""
+        """Reads nothing yet. With `last_key`, results entered after that key will be ignored."""
         self._connection = connection
         self._sensor = sensor
         self._last_key = last_key
@@ -89,14 +91,14 @@ class TrainingResults:
     def newest(
         self, span: TimeSpan = ALL_TIME, start: ResultPlace | None = None
     ) -> list[LabResult]:
-        """Returns the newest usable results of a time range, from the `start` of a window on."""
+        """Returns the newest usable results of a time range, without any placed before `start`."""
         stored, usable = self._newest(span)
         passed = bisect_left(stored, start, key=lambda one: one.place) if start else 0
         older = {one.key for one in stored[:passed]}
         return [one for one in usable if one.key not in older] if older else usable
 
     def window(self, span: TimeSpan = ALL_TIME) -> ResultWindow:
-        """Returns the window that training takes now.
+        """Returns the window of newest results that training takes from a time range, cached.
 
         It counts all results, so only jobs call it.
         """
@@ -106,15 +108,15 @@ class TrainingResults:
 
     @cached_property
     def periods_digest(self) -> str:
-        """Fingerprints the exclusions and fault labels, which set results aside."""
+        """Returns a digest of the exclusions and fault labels, which keep results from training."""
         connection, sensor_id = self._connection, self._sensor.id
         excluded = exclusions.list_all(connection, sensor_id)
         return digest([*excluded, *fault_labels.list_all(connection, sensor_id)])
 
     def _window(self, span: TimeSpan) -> ResultWindow:
-        """Works out where the window starts, which moves WINDOW_STEP results at a time.
+        """Builds the training window of a time range: the newest results, up to WINDOW_RESULTS.
 
-        It moves by as few steps as leave at most WINDOW_RESULTS in it. The window's stamp is a
+        Its start moves WINDOW_STEP results at a time, by as few steps as possible. Its stamp is a
         digest of all that could change the results before it.
         """
         (stored, usable), arrivals, sensor = self._newest(span), self._arrivals(span), self._sensor
@@ -141,11 +143,12 @@ class TrainingResults:
         )
 
     def _arrivals(self, span: TimeSpan) -> Arrivals:
+        """Returns a reader of the target's results in a range, in the order they became known."""
         owner = self._sensor.id, self._sensor.settings.target_key
         return Arrivals(self._connection, *owner, span, self._last_key)
 
     def _newest(self, span: TimeSpan) -> tuple[list[StoredResult], list[LabResult]]:
-        """Returns the newest stored results of a range, and the usable ones among them."""
+        """Returns a range's newest stored results, and the usable ones among them, both cached."""
         if span not in self._read:
             stored = self._arrivals(span).newest(WINDOW_RESULTS + SPARE_RESULTS)
             self._read[span] = stored, usable_among(self._connection, self._sensor, stored)

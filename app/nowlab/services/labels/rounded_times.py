@@ -19,4 +19,5 @@ def stored_times_of(given: Iterable[int], stored: Iterable[int]) -> dict[int, in
 
 
 def _near(times: list[int], time: int) -> list[int]:
+    """Returns those of the sorted `times` that lie less than a minute from `time`."""
     return times[bisect_right(times, time - MINUTE) : bisect_left(times, time + MINUTE)]

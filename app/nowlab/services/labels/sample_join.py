@@ -6,5 +6,8 @@ from nowlab_storage.historian.sample_reader import SampleReader
 
 
 def tolerance_at(reader: SampleReader, drawn: int) -> int:
-    """Returns how long before this time a sample may lie and still be a result's own."""
+    """Returns how many microseconds before `drawn` a sample may lie and match a lab result.
+
+    The tolerance follows from the spacing of the samples up to that time.
+    """
     return round(join_tolerance(reader.last(EARLIEST, drawn, PERIOD_ROWS).times / SECOND) * SECOND)

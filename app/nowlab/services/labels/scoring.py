@@ -45,9 +45,9 @@ def served_for(
     origins: Collection[Origin],
     results: Sequence[StoredResult],
 ) -> dict[Origin, dict[int, StoredEstimate]]:
-    """Returns the answer that was served for each result's sample, by origin and result key.
+    """Returns the estimate that was served for each result's sample, by origin and result key.
 
-    For a composite it is the mean over its window.
+    For a composite it is the mean over its window. Results with no served estimate are left out.
     """
     found: dict[Origin, dict[int, StoredEstimate]] = {origin: {} for origin in origins}
     first_served, reader = sensor.state.first_served, sensor.reader(connection)
@@ -87,7 +87,7 @@ def _served(
 def scorable(
     connection: Connection, sensor: Sensor, results: Sequence[StoredResult]
 ) -> list[StoredResult]:
-    """Returns the lab's results that are exact numbers, and lie in no excluded period."""
+    """Returns the results that can be scored: the lab's exact numbers outside excluded periods."""
     left_out = Excluded.load(connection, sensor).results(results)
     return [one for one in results if not (one.qualifier or one.source or one.key in left_out)]
 
@@ -95,7 +95,7 @@ def scorable(
 def spec_limits(
     connection: Connection, sensor: Sensor, results: Sequence[StoredResult]
 ) -> dict[int, Limits]:
-    """Returns the present spec of the grade that ran when each result was drawn, by its key."""
+    """Returns, by result key, the present spec limits of the grade that ran when it was drawn."""
     specs, reader, found = sensor.layout.specs, sensor.reader(connection), {}
     for result in results if specs.declared else ():
         grades = np.empty(0)
@@ -120,10 +120,10 @@ def compare(
     results: Sequence[StoredResult],
     choose: Callable[[list[StoredResult]], list[StoredResult]],
 ) -> dict[Origin, list[ScoredResult]]:
-    """Pairs lab results with each origin's served estimates, in drawn order.
+    """Pairs lab results with the estimates that each origin served, in drawn order.
 
-    `choose` picks the results to score. All results but suspect ones also feed the baselines that
-    use the lab alone, such as its last value, which each pair carries for comparison.
+    `choose` picks the results to score. Each pair also carries the spec limits, and what the
+    lab-only baselines, such as the last lab value, gave from the unsuspected results.
     """
     exact = sorted(scorable(connection, sensor, results), key=lambda one: one.last)
     sound = [one for one in exact if not one.suspect]
@@ -150,7 +150,7 @@ def _with_numbers(
     results: Sequence[StoredResult],
     served: Mapping[int, StoredEstimate],
 ) -> Iterator[tuple[StoredResult, StoredEstimate]]:
-    """Pairs each result with its served estimate, or the last earlier one if that had no value.
+    """Yields each result with its served estimate, or the last earlier one if that had no value.
 
     So a model cannot improve its score by giving up on hard samples.
     """
@@ -168,7 +168,7 @@ def _with_numbers(
 
 
 def trusted(compared: Sequence[ScoredResult]) -> list[ScoredResult]:
-    """Leaves out suspect results, since one typo would outweigh all the others."""
+    """Returns the scored results that are not suspect, since one typo would outweigh the rest."""
     return [one for one in compared if not one.result.suspect]
 
 
@@ -184,7 +184,11 @@ def errors_of(compared: Sequence[ScoredResult]) -> dict[int, float]:
 
 
 def score_against(errors: Mapping[int, float], serving: Sequence[ScoredResult]) -> dict[str, Any]:
-    """Scores another model's errors beside the serving version's, on the same results."""
+    """Compares another model's `errors`, by result key, with the serving version's.
+
+    Returns both RMSEs on the unsuspected results that both have, the counts, and whether the other
+    model is clearly better.
+    """
     kept = trusted(serving)
     pairs = [(errors[key], theirs) for key, theirs in errors_of(kept).items() if key in errors]
     own, theirs = map(rms, zip(*pairs, strict=True)) if pairs else (None, None)

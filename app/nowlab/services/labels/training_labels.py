@@ -31,10 +31,10 @@ def source_results(connection: Connection, sensor: Sensor, start: int, end: int)
 
 
 def usable_fault_labels(connection: Connection, sensor: Sensor) -> list[FaultLabel]:
-    """Returns the fault labels to train on. A range past the newest sample is cut short.
+    """Returns the fault labels to train on. A label that runs past the newest sample is cut short.
 
-    Its length is rounded down to a power of two, so that it changes only when it has doubled.
-    Otherwise each new sample inside it would train the classifier again.
+    The cut length is rounded down to a power of two, so that it changes only when it has doubled.
+    Otherwise each new sample inside the label would train the classifier again.
     """
     stored, last = fault_labels.list_all(connection, sensor.id), sensor.last_sample or EARLIEST
     reach = last + tolerance_at(sensor.reader(connection), LATEST) if stored else last
@@ -56,7 +56,10 @@ def training_history(
     start: int = EARLIEST,
     end: int = LATEST,
 ) -> History:
-    """Returns the sensor's samples without what is excluded and, for a regressor, its faults."""
+    """Returns the sensor's samples for training, with excluded readings hidden.
+
+    For a regressor, the samples in labeled faults are hidden too.
+    """
     history = history_of(connection, sensor, spec, start, end)
     if hidden := Excluded.load(connection, sensor).of_columns(spec.measured):
         history = MappedHistory(history, partial(without_excluded, exclusions=hidden))
@@ -90,6 +93,7 @@ def set_aside(connection: Connection, sensor: Sensor, stored: Sequence[StoredRes
 
 
 def as_lab_result(result: StoredResult) -> LabResult:
+    """Converts a stored result to the form that models take: in seconds, timed at its end."""
     last = result.last
     return LabResult(
         result.key,
@@ -104,7 +108,10 @@ def as_lab_result(result: StoredResult) -> LabResult:
 
 
 def prefix_digests(labels: Sequence[object], counts: Iterable[int]) -> dict[int, str]:
-    """Returns a digest of the first `count` labels, for each count that there are labels for."""
+    """Returns, for each of `counts`, a digest of that many labels from the start of `labels`.
+
+    Counts beyond the number of labels are left out.
+    """
     running, digests, done = hashlib.sha256(), {}, 0
     for count in sorted({count for count in counts if count <= len(labels)}):
         running.update("".join(map(_content, labels[done:count])).encode())
@@ -113,25 +120,28 @@ def prefix_digests(labels: Sequence[object], counts: Iterable[int]) -> dict[int,
 
 
 def digest(labels: Sequence[object]) -> str:
+    """Returns a SHA-256 digest of the labels' contents, in order."""
     return prefix_digests(labels, [len(labels)])[len(labels)]
 
 
 def _content(label: object) -> str:
+    """Returns the text that stands for a label in a digest."""
     return _result_content(label) if isinstance(label, LabResult) else repr(label)
 
 
 @lru_cache(SOURCE_RESULTS)  # each new result has its whole window digested several times
 def _result_content(result: LabResult) -> str:
+    """Returns the text that stands for a lab result in a digest: its repr and any span."""
     return f"{result!r}{result.span or ''}"
 
 
 def usable_among(
     connection: Connection, sensor: Sensor, stored: list[StoredResult]
 ) -> list[LabResult]:
-    """Returns the results that a model may learn from.
+    """Returns those of the `stored` results that a model may learn from.
 
-    It leaves out those drawn in a fault, an alarm or an excluded period, and those drawn too long
-    after the newest sample to belong to it, unless a batch sensor's result names its batch.
+    It leaves out results drawn in a fault, an alarm or an excluded period. It also leaves out
+    results drawn too long after the newest sample, unless a batch sensor's result names its batch.
     """
     if sensor.last_sample is None or not stored:
         return []

@@ -24,14 +24,16 @@ class UndoingEditor(ResultEditor):
     def __init__(
         self, connection: Connection, sensor: Sensor, actor: str, target: str, ids: Sequence[str]
     ) -> None:
+        """Reads the results with these `ids` of `target`, which need not be the present target."""
         store = ResultStore(connection, sensor.id, target)
         super().__init__(connection, sensor, actor, [Change(one, {}) for one in ids], store=store)
         self._deleted: list[int] = []
 
     def undo(self, marks: Marks, later: Sequence[Marks]) -> int:
-        """Undoes and stores what an import did to results, and returns how many stay as they are.
+        """Reverses an import's changes to results, saves, and returns how many results it left.
 
-        `marks` says what it did to each. The marks of `later` imports are changed in place.
+        `marks` says what the import did to each result. The marks of `later` imports are changed in
+        place. The sensor's models, and those that transfer from it, are marked for training.
         """
         stay = sum(not self._undo(one, marks[one.key], later) for one in [*self._labels.values()])
         self.save()
@@ -45,7 +47,7 @@ class UndoingEditor(ResultEditor):
         return stay
 
     def _undo(self, result: StoredResult, mark: ImportMark, later: Sequence[Marks]) -> bool:
-        """Deletes or corrects back one result, and returns whether it did.
+        """Queues one result's deletion or restores its old fields, and returns whether it did.
 
         The result stays if it has been corrected since, or a later import has it too. That import
         then inherits the old fields, so that its own undo can restore them.
@@ -73,5 +75,5 @@ class UndoingEditor(ResultEditor):
         return True
 
     def _said(self, fields: Fields) -> list[Any]:
-        """Returns what a result says: its times, batch, source and value."""
+        """Returns a result's times, batch, source, value and qualifier, as a list to compare."""
         return [fields[name] for name in self.PLACE + self.FINDING]

@@ -21,9 +21,9 @@ def history_of(
     start: int = EARLIEST,
     end: int = LATEST,
 ) -> History:
-    """Opens the sensor's samples, with a column for each of `spec.measured`.
+    """Returns the sensor's samples as a History, with a column for each of `spec.measured`.
 
-    The column of an upstream sensor holds its stored estimates at the lab samples, and else NaN.
+    An upstream sensor's column holds its stored estimates at the lab samples, and NaN elsewhere.
     """
     history = StoredHistory(sensor.reader(connection), sensor.layout.slots_for(spec), start, end)
     if not (upstream := sensor.layout.upstream_columns(spec)):
@@ -44,6 +44,7 @@ def history_of(
     }
 
     def filled(rows: Rows) -> Rows:
+        """Returns the rows with each upstream column set to its stored estimates, or else NaN."""
         values = rows.values.copy()
         for column, known in spans.items():
             values[:, column] = np.nan

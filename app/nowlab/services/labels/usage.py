@@ -48,10 +48,13 @@ _FROM_SAMPLE = None, "no_sample", "no_readings", "not_running"
 
 @dataclass(frozen=True)
 class ResultUsage:
+    """The changes to store in the marks that say why lab results are not used in training."""
+
     changed: dict[int, tuple[Unused | None, int | None]]  # by key: why, and the time checked
     oldest: StoredResult | None = None  # that training takes, if it may leave older ones out
 
     def save(self, connection: Connection, sensor: Sensor) -> None:
+        """Stores the changed `unused` marks, and marks the results before `oldest` as too old."""
         store = sensor.results(connection)
         store.change(
             {key: {"unused": why, "checked_drawn": at} for key, (why, at) in self.changed.items()}
@@ -112,7 +115,10 @@ def older_usage(
 def first_look(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]
 ) -> dict[int, Unused | None]:
-    """Returns why each result will be unused, by key, as far as can be told without a model."""
+    """Returns why results will not be trained on, by key, as far as is known without a model.
+
+    A result that looks usable has None, or no entry.
+    """
     why, _ = _set_aside(connection, sensor, stored)
     others = [result for result in stored if result.key not in why]
     if sensor.settings.batch is None:
@@ -143,7 +149,7 @@ def _set_aside(
 
 
 def _plain_inputs(connection: Connection, sensor: Sensor) -> tuple[SensorSpec, History]:
-    """Returns the sensor's spec and history, with formulas and spectra as ordinary tags."""
+    """Returns the sensor's spec and history, with formulas and spectra turned into plain tags."""
     spec = sensor.layout.spec
     history = history_of(connection, sensor, spec)
     if spec.spectra:
@@ -164,6 +170,7 @@ def _by_sample(
     spec, history = _plain_inputs(connection, sensor)
 
     def why_not(result: LabResult) -> Unused:
+        """Returns what a result lacks: a sample, a running plant, upstream values or readings."""
         if (
             rows := rows_for(history, replace(result, drawn=result.drawn - result.span / 2))
         ) is None:
@@ -181,7 +188,10 @@ def _by_sample(
 def _by_batch(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult], model: Model | None
 ) -> dict[int, Unused | None]:
-    """Returns why each result is not its batch's final quality, or None if it is, by key."""
+    """Returns, by key, why a batch sensor does not train on each result, or None if it does.
+
+    Only a batch's final quality is trained on.
+    """
     spec, history = _plain_inputs(connection, sensor)
     results = list(map(training_labels.as_lab_result, stored))
     known = model.table if isinstance(model, BatchModel) else BatchTable()
@@ -193,6 +203,7 @@ def _by_batch(
     reader = sensor.reader(connection)
 
     def why_not(result: LabResult) -> Unused:
+        """Returns why a result is unused: superseded, too old, drawn mid-batch, or no sample."""
         if (batch := batches[result.key]) in labeled:
             return "superseded"
         if crowded and result.drawn < first:

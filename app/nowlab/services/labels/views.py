@@ -30,6 +30,7 @@ _TIMES = {
 def result_views(
     connection: Connection, sensor: Sensor, results: Sequence[StoredResult]
 ) -> list[ResultView]:
+    """Returns lab results as the API shows them, each with its state and its revisions."""
     revisions = sensor.results(connection).revisions.find([one.key for one in results])
     views = []
     for result in results:
@@ -45,6 +46,7 @@ def fault_label_views(
     labels: Sequence[StoredFaultLabel],
     overlaps: FaultOverlaps,
 ) -> list[FaultLabelView]:
+    """Returns fault labels as the API shows them, with revisions and any contradicting label."""
     revisions = fault_labels.revisions(connection, sensor.id).find([one.id for one in labels])
     views = []
     for label in labels:
@@ -55,7 +57,7 @@ def fault_label_views(
 
 
 def state_of(sensor: Sensor, result: StoredResult) -> tuple[ResultState, str | None]:
-    """Returns a result's state, and why it is not used."""
+    """Returns a lab result's state, such as "accepted", and why it is not used, or None."""
     if result.retracted:
         return "retracted", "It was retracted."
     waits = result.unused == "no_sample" and result.last > (sensor.last_sample or EARLIEST)
@@ -80,7 +82,7 @@ def _superseded(revisions: Sequence[Revision]) -> list[str]:
 
 
 def _history(revisions: Sequence[Revision]) -> dict[str, Any]:
-    """Returns a view's `revision` and `revisions` fields: the latest number, and each as shown."""
+    """Returns a view's fields `revision`, the latest number, and `revisions`, the full list."""
     return {
         "revision": len(revisions),
         "revisions": [
@@ -90,7 +92,7 @@ def _history(revisions: Sequence[Revision]) -> dict[str, Any]:
 
 
 def _shown(fields: dict[str, Any]) -> dict[str, Any]:
-    """Returns stored fields under the names, and with the times, that the API shows."""
+    """Returns stored fields plus the API's times as datetimes, with a blank source as the lab."""
     return (
         fields
         | {
