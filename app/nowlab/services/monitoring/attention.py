@@ -33,10 +33,10 @@ def model_attention(deployed: DeploymentStatus, suspects: bool) -> int:
 def output_attention(
     fresh: Freshness, statuses: Collection[str], faulty: bool, ahead: bool = False
 ) -> int:
-    """Rates how urgently a sensor's newest estimates need a look, from 0 to 8 (`bad`).
+    """Rates how urgently a sensor's newest estimates need a look, from 0 (fine) to 8 (`bad`).
 
     `faulty` says that a fault is diagnosed, and `ahead` that samples are stamped ahead of the
-    server's clock. The scale is that of `model_attention`.
+    server's clock. The scale is shared with `model_attention`.
     """
     if "bad" in statuses:
         return 8

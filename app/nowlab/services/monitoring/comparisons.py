@@ -19,6 +19,7 @@ from nowlab_storage.labels.results import ResultStore, StoredResult
 
 
 def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery) -> Comparisons:
+    """Returns a range's newest results of one source, newest first, with their served estimates."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         zone, store = sensor.layout.zone, sensor.results(connection)
@@ -35,7 +36,7 @@ def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery)
 def compared(
     connection: Connection, sensor: Sensor, shown: Sequence[StoredResult]
 ) -> list[ComparedResult]:
-    """Puts each result beside the estimate that was served for it."""
+    """Returns a view of each result, with its served estimate and whether it can be confirmed."""
     [estimates] = served_for(connection, sensor, [Origin()], shown).values()
     excluded = Excluded.load(connection, sensor).results(shown)
     views = result_views(connection, sensor, shown)
@@ -55,9 +56,9 @@ def compared(
 
 
 def _is_confirmable(result: StoredResult) -> bool:
-    """Says whether confirming a result would have it used.
+    """Says whether confirming a result would make the models use it.
 
-    That overrules suspicion, a labeled fault and an alarm, and nothing else.
+    Confirming overrules suspicion, a labeled fault and an alarm, and nothing else.
     """
     if result.retracted or result.confirmed:
         return False

@@ -8,6 +8,7 @@ from nowlab_storage.db.database import Database
 
 
 def list_connectors(database: Database) -> ConnectorList:
+    """Returns each connector's stored state, last error and counts, whichever replica runs it."""
     with database.read() as connection:
         stored = connector_states.list_all(connection)
     return ConnectorList(
@@ -28,6 +29,7 @@ def list_connectors(database: Database) -> ConnectorList:
 
 
 def forget_connector(database: Database, actor: str, name: str) -> None:
+    """Deletes a connector's stored state, and audits that. Refuses unless it is stopped or gone."""
     with database.write() as connection:
         states = {one.name: one.state for one in connector_states.list_all(connection)}
         if name not in states:

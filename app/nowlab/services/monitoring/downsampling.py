@@ -21,12 +21,13 @@ class MinMaxBuckets:
 
     @staticmethod
     def of(times: Ints, values: Floats) -> "MinMaxBuckets":
-        """Makes each row a bucket of its own."""
+        """Returns one bucket for each row, with NaN in place of an infinite value."""
         finite = np.where(np.isfinite(values), values, np.nan)
         return MinMaxBuckets(times, finite, finite)
 
     @staticmethod
     def joined(parts: Sequence["MinMaxBuckets"]) -> "MinMaxBuckets":
+        """Concatenates the parts' buckets in time order, without merging any."""
         times = np.concatenate([part.times for part in parts])
         order = np.argsort(times, kind="stable")
         return MinMaxBuckets(
@@ -36,7 +37,7 @@ class MinMaxBuckets:
         )
 
     def downsampled(self, width: int) -> "MinMaxBuckets":
-        """Merges the buckets into ones of `width` microseconds."""
+        """Returns the buckets merged into buckets of `width` microseconds."""
         if not len(self.times):
             return self
         firsts = np.flatnonzero(np.diff(self.times // width, prepend=-1))
@@ -47,11 +48,12 @@ class MinMaxBuckets:
         )
 
     def moments(self) -> list[datetime]:
+        """Returns the buckets' times as datetimes."""
         return [to_datetime(time) for time in self.times.tolist()]
 
 
 def bucket_width(start: int, end: int, buckets: int) -> int:
-    """Returns the width at which a range touches at most so many buckets, wherever it begins."""
+    """Returns a bucket width at which `start` to `end` touches at most `buckets` buckets."""
     return (end - start) // (buckets - 1) + 1
 
 

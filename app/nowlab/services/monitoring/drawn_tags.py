@@ -16,13 +16,18 @@ from nowlab_models.derived.formulas import evaluate
 
 @dataclass(frozen=True)
 class DrawnTag:
+    """A tag that a trend can plot: a measured tag, a formula, or a spectrum."""
+
     name: str  # in the sensor's own spelling
     formula: Expression | None = None
     is_category: bool = False
     channels: tuple[str, ...] = ()  # of a spectrum, which is drawn as their mean
 
     def readings(self, column: Callable[[str], Floats]) -> Floats:
-        """Returns the values (n,) to draw, given each measured tag's stored readings."""
+        """Returns the values (n,) to plot: the readings, the formula's or a spectrum's mean.
+
+        `column` gives a measured tag's stored readings by name.
+        """
         if self.formula is not None:
             return evaluate(self.formula, {name: column(name) for name in operands(self.formula)})
         if self.channels:
@@ -33,12 +38,13 @@ class DrawnTag:
 
 
 def calculated_tags(layout: SensorLayout) -> list[DrawnTag]:
+    """Returns the sensor's inputs that are formulas, as tags to plot."""
     inputs = layout.spec.inputs
     return [DrawnTag(tag.name, tag.formula) for tag in inputs if isinstance(tag, CalculatedTag)]
 
 
 def drawn_tag(layout: SensorLayout, name: str) -> DrawnTag:
-    """Finds an input, spectrum or measured tag by name, or raises."""
+    """Returns the sensor's formula, spectrum or measured tag of this name, or raises."""
     measured = (DrawnTag(one, is_category=one in layout.categories) for one in layout.all_inputs)
     spectra = (DrawnTag(one, channels=channels) for one, channels in layout.spectra.items())
     for tag in (*calculated_tags(layout), *spectra, *measured):

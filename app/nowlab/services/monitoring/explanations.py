@@ -16,7 +16,11 @@ from nowlab_storage.clock import EARLIEST, now, to_datetime
 
 
 def explain_newest(context: ServiceContext, name: str) -> Explained:
-    """Explains the sample that was last estimated or, before any estimate, the last one stored."""
+    """Estimates the last estimated sample again, with an explanation, and stores nothing.
+
+    Before any estimate it takes the last stored sample. The answer also has the sample's readings,
+    and the value that was served.
+    """
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         served = recent_outputs(connection, sensor)[0]

@@ -28,7 +28,7 @@ class Served(Protocol):
 
 
 def freshness(outputs: Sequence[Served], present: int) -> Freshness:
-    """Says whether the newest estimate is live, delayed or stale, or there is none.
+    """Returns "live", "delayed" or "stale" for the newest of `outputs`, or "none" if empty.
 
     Unlike every other age it goes by the wall clock, since a silent gateway stops sample time too.
     """
@@ -59,14 +59,17 @@ def patience(outputs: Sequence[Served]) -> int:
 
 
 def least_patience(last: Sequence[Served]) -> int:
-    """Returns the least that `patience` can be, given only the last HABIT + 1 outputs."""
+    """Returns a lower bound of the microseconds after which the newest estimate is stale.
+
+    Unlike `patience`, it needs only the last HABIT + 1 outputs.
+    """
     gaps = [later.time - earlier.time for earlier, later in pairwise(last)]
     known = len(gaps) >= HABIT and max(gaps) <= LONGEST_PERIOD
     return max(MISSED_ESTIMATES * min(gaps) if known else 0, SHORTEST_SILENCE)
 
 
 def sending_period(outputs: Sequence[Served]) -> int:
-    """Returns the usual time between answers by the wall clock, or 0 if it is unknown."""
+    """Returns the usual wall-clock microseconds between served outputs, or 0 if unknown."""
     return _usual_interval((one.served_at for one in outputs), ONE_SENDING)
 
 

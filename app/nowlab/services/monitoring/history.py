@@ -45,6 +45,7 @@ def read_samples(context: ServiceContext, name: str, query: HistoryQuery) -> Sam
 def read_asset_samples(
     context: ServiceContext, name: str, allowed: Collection[str] | None, query: HistoryQuery
 ) -> SamplePage:
+    """Returns a page of an asset's samples, if `allowed` covers all the asset's sensors."""
     with context.database.read() as connection:
         asset = context.named_asset(connection, name)
         asset.require_open_to(allowed)
@@ -59,7 +60,10 @@ def _sample_page(
     reader: SampleReader,
     tags: Mapping[str, int],  # with their slots
 ) -> SamplePage:
+    """Returns a page of samples with the readings of `tags`, cut to MAX_PAGE_CELLS readings."""
+
     def fetch(start: int, end: int, limit: int) -> list[SampleView]:
+        """Returns the first `limit` samples of a range, with categories as text."""
         found = reader.first(start, end, limit)
         shown = shown_readings(connection, found.values[:, list(tags.values())])
         return [
@@ -75,6 +79,7 @@ def _sample_page(
 
 
 def read_results(context: ServiceContext, name: str, query: HistoryQuery) -> ResultPage:
+    """Returns a page of a sensor's lab and analyser results, including retracted ones."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         store = sensor.results(connection)
@@ -92,7 +97,8 @@ def read_estimates(
 ) -> EstimatePage:
     """Returns a page of a sensor's served estimates.
 
-    `outputs_only` leaves out those of other methods than its own, and those stamped ahead.
+    `outputs_only` leaves out estimates by other methods than the sensor's own, and estimates
+    stamped ahead of the clock.
     """
     read = served_estimates.first_outputs if outputs_only else served_estimates.between
     with context.database.read() as connection:
@@ -106,6 +112,7 @@ def read_estimates(
 
 
 def read_faults(context: ServiceContext, name: str, query: HistoryQuery) -> FaultLabelPage:
+    """Returns a page of the fault labels that start in the range, including retracted ones."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         every = fault_labels.list_all(connection, sensor.id, retracted=True)
@@ -120,6 +127,7 @@ def read_faults(context: ServiceContext, name: str, query: HistoryQuery) -> Faul
 
 
 def estimate_view(estimate: StoredEstimate) -> EstimateView:
+    """Returns a stored estimate as the API shows it."""
     fields = estimate._asdict() | {
         "time": to_datetime(estimate.time),
         "served_at": to_datetime(estimate.served_at),
@@ -131,7 +139,10 @@ def estimate_view(estimate: StoredEstimate) -> EstimateView:
 def _page(
     zone: ZoneInfo, query: HistoryQuery, fetch: Callable[[int, int, int], list[View]], limit: int
 ) -> tuple[list[View], datetime | None]:
-    """Fetches one page, and the time at which the next begins. Rows of one time stay together."""
+    """Returns one page of rows from `fetch`, and the start of the next page or None.
+
+    Rows of one time stay together, so a page may have fewer or more rows than `limit`.
+    """
     start, end = bound_of(query.start, zone, EARLIEST), bound_of(query.end, zone, LATEST)
     rows = fetch(start, end, limit + 1)
     if len(rows) <= limit:

@@ -26,7 +26,7 @@ Unread = tuple[int, int]  # a range of times, both included
 
 
 class TagBuckets(NamedTuple):
-    """One tag's stored readings, so a category's are codes."""
+    """One tag's lowest and highest stored reading in each time bucket. A category's are codes."""
 
     found: MinMaxBuckets
     batches: list[str]  # of each bucket, if batches are kept apart
@@ -39,6 +39,7 @@ class TagBuckets(NamedTuple):
         return TagBuckets(found, list(compress(self.batches, kept)), self.sampled)
 
     def envelope(self) -> InputEnvelope:
+        """Returns the buckets' times, lows, highs and batches in the API's form."""
         low, high = numbers(self.found.low), numbers(self.found.high)
         return InputEnvelope(
             times=self.found.moments(), low=low, high=high, batch=self.batches, sampled=self.sampled
@@ -54,6 +55,7 @@ def category_envelope(connection: Connection, buckets: TagBuckets) -> InputEnvel
 
 
 def _level(value: float | str | None) -> str:
+    """Returns a category's reading as text, with a number in its shortest form."""
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
@@ -65,11 +67,11 @@ def read_tags(
     span: Unread,
     width: int,
 ) -> dict[str, TagBuckets]:
-    """Returns the extremes of each tag in each bucket of `width`, from a bounded number of rows.
+    """Returns each tag's minimum and maximum in each time bucket of `width`, by tag name.
 
-    Readings are packed, so the database cannot thin them. Each bucket gets an equal share of the
-    rows that may be read, and what one leaves goes to the others. So a short range is read whole,
-    and a long one is sampled evenly.
+    Readings are packed, so the database cannot thin them, and only a bounded number of rows is
+    read. The buckets share those rows equally, and a bucket's unused share goes to the others. So a
+    short range is read whole, and a long range is sampled evenly.
     """
     scan = _Scan(connection, sensor, asset, tags, width)
     # Most ranges end within the first read, which then need not go bucket by bucket.
@@ -111,7 +113,10 @@ class _Scan:
         )
 
     def read(self, span: Unread, rows: int) -> Unread | None:
-        """Takes in the first `rows` samples of a range. Returns what is left of it, or None."""
+        """Adds the first `rows` samples of a range to the buckets, and charges the row budget.
+
+        Returns the part of the range that is still unread, or None.
+        """
         start, end = span
         while rows > 0:
             wanted = min(rows, self._chunk_rows)
@@ -138,10 +143,11 @@ class _Scan:
         return MinMaxBuckets.joined(list(apart.values())), [name for _, name in named]
 
     def _merged(self, parts: list[MinMaxBuckets]) -> MinMaxBuckets:
+        """Merges the parts into one series of buckets of the scan's width."""
         return MinMaxBuckets.joined(parts).downsampled(self._width)
 
     def _keep_apart(self, samples: SampleSet, values: Floats) -> None:
-        """Also collects the samples by batch, until there are too many batches to draw."""
+        """Adds the samples' values to per-batch buckets, or drops those if batches are too many."""
         if self._by_batch is None:
             return
         names, which = np.unique(samples.batch_ids(), return_inverse=True)
@@ -154,7 +160,7 @@ class _Scan:
 
 
 def _split(span: Unread, width: int) -> list[Unread]:
-    """Cuts a range at the edges of the buckets."""
+    """Returns a time range cut into pieces at each multiple of `width`."""
     start, end = span
     edges = range(start - start % width, end + 1, width)
     return [(max(edge, start), min(edge + width - 1, end)) for edge in edges]

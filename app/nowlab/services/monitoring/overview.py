@@ -43,7 +43,7 @@ UNCONFIRMED_END = timedelta(days=1)  # beyond the lab's delay
 
 
 class _Read(NamedTuple):
-    """Holds what was read of a sensor together with others."""
+    """One sensor's recent outputs and lab results, from the queries that read many sensors."""
 
     outputs: list[Output]  # if too few, more may be packed
     last: StoredEstimate | None
@@ -53,7 +53,10 @@ class _Read(NamedTuple):
 def read_overview(
     context: ServiceContext, query: OverviewQuery, allowed: Collection[str] | None
 ) -> Overview:
-    """Returns one sensor's overview, or a page of those that match a search."""
+    """Returns one sensor's overview, or a page of the sensors that match a search.
+
+    The sensors that most need attention come first.
+    """
     with context.database.read() as connection:
         if query.sensor:
             glances = _glances(connection, [context.sensor(connection, query.sensor)])
@@ -76,6 +79,7 @@ def read_overview(
 
 
 def sensor_names(context: ServiceContext, allowed: Collection[str] | None) -> SensorNames:
+    """Returns the sorted names of the sensors in `allowed`, or of all sensors if that is None."""
     with context.database.read() as connection:
         names = sorted(state.name for state in sensors.list_all(connection))
     return SensorNames(names=[name for name in names if allowed is None or name in allowed])
@@ -84,7 +88,7 @@ def sensor_names(context: ServiceContext, allowed: Collection[str] | None) -> Se
 def sensor_overviews(
     connection: Connection, shown: Sequence[Sensor]
 ) -> Iterator[tuple[Sensor, DeploymentStatus, SensorOverview]]:
-    """Yields each sensor with the status of its own method, and its overview."""
+    """Yields each sensor, the deployment status of its own method, and its overview."""
     for start in range(0, len(shown), READ_TOGETHER):
         some = shown[start : start + READ_TOGETHER]
         ends = {sensor.id: sensor.last_sample or 0 for sensor in some}
@@ -100,15 +104,20 @@ def sensor_overviews(
 
 
 def _glances(connection: Connection, shown: Sequence[Sensor]) -> list[SensorOverview]:
+    """Returns the overview of each of these sensors."""
     return [overview for _, _, overview in sensor_overviews(connection, shown)]
 
 
 def _matching(
     context: ServiceContext, connection: Connection, search: str, allowed: Collection[str] | None
 ) -> list[RankedSensor]:
-    """Returns the allowed sensors that have every word of a search, in the overview's order."""
+    """Returns the allowed sensors that match every word of a search, the most urgent first.
+
+    The words are looked for in a sensor's name, target and asset.
+    """
 
     def examine(name: str) -> int:
+        """Returns a sensor's attention rating from its full overview, or 0 if it is gone."""
         return sum(one.attention for one in _glances(connection, context.named(connection, [name])))
 
     found = context.of_site(connection, SiteRanking).read(connection, now(), examine)
@@ -177,9 +186,9 @@ def _newest(
     outputs: Sequence[Output],
     read: _Read,
 ) -> BatchEstimate | None:
-    """Returns the last of one batch's `outputs` as a full estimate, with its freshness.
+    """Returns the last of one batch's `outputs` as a full estimate with its freshness, or None.
 
-    A stale one is "finished" instead, if the end of its batch explains why no more come.
+    A stale estimate is called "finished" if the end of its batch explains why no more come.
     """
     if not outputs:
         return None
@@ -209,7 +218,7 @@ def _explains_silence(sensor: Sensor, last: EstimateView, results: Sequence[Newe
 
 
 def _is_over(batch: BatchEstimate, results: Sequence[NewestResult]) -> bool:
-    """Tells whether a batch has ended and is no longer live, as within a backlog."""
+    """Says whether a batch seems to have ended, and its last estimate is no longer live."""
     return batch.freshness != "live" and _has_ended(batch.estimate, results)
 
 
@@ -221,15 +230,18 @@ def _has_ended(last: EstimateView, results: Sequence[NewestResult]) -> bool:
 
 
 def _clock_ahead(sensor: Sensor) -> float | None:
+    """Returns the seconds by which a sample's stamp is ahead of the server's clock, or None."""
     lead = (sensor.state.asset.last_ahead or 0) - now()
     return lead / SECOND if lead > 0 else None
 
 
 def _for_drawing(output: Output) -> float | None:
+    """Returns an output's value to 7 significant digits, or None if it is missing or bad."""
     return None if output.value is None or output.status == "bad" else float(f"{output.value:.7g}")
 
 
 def _usual_width(outputs: Sequence[Output]) -> float | None:
+    """Returns the median width of the outputs' intervals, or None if none has an interval."""
     widths = [
         one.upper - one.lower for one in outputs if one.upper is not None and one.lower is not None
     ]
@@ -239,7 +251,7 @@ def _usual_width(outputs: Sequence[Output]) -> float | None:
 def _last_result(found: Sequence[NewestResult], replayed: int | None) -> LastResult | None:
     """Returns a view of the newest lab result, which is the first of `found`, with its age.
 
-    While a backlog of samples is coming in, `replayed` is the newest one's time, and the age is
+    While a backlog of samples is coming in, `replayed` is the newest sample's time, and the age is
     measured from there.
     """
     if not found:

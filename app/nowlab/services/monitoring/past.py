@@ -56,7 +56,10 @@ class _KeptBacktest:
 def kept_backtest(
     context: ServiceContext, name: str, studies: Studies = NO_STUDIES
 ) -> bytes | None:
-    """Returns the outcome of this process's last backtest, if nothing has changed since."""
+    """Returns the cached outcome of this process's last backtest of the sensor, or None.
+
+    It is None too if `studies` differ, or settings, results or imported samples have changed.
+    """
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
     kept = context.cache(sensor).get(_KeptBacktest)
@@ -131,6 +134,7 @@ def read_past(
     columns = {tag: at for at, tag in enumerate(table.columns)}
 
     def keep(outcome: bytes) -> None:
+        """Caches a backtest's outcome, with the revisions at which the history was read."""
         context.cache(sensor).put(
             _KeptBacktest, _KeptBacktest(_revisions(sensor), studies, outcome)
         )
@@ -144,7 +148,10 @@ def read_past(
 def _labels(
     connection: Connection, sensor: Sensor
 ) -> tuple[list[StoredResult], list[ExclusionRequest], bool]:
-    """Returns the results to replay, the exclusions, and whether older results were left out."""
+    """Returns the results to replay, the exclusions, and whether older results were left out.
+
+    The results include the analysers', but no lab result drawn in a fault or an alarm.
+    """
     stored = sensor.results(connection).newest_known(MAX_RESULTS)
     faulted = in_fault(connection, sensor, stored) | alarmed(connection, sensor, stored).standing
     sound = [one for one in stored if one.key not in faulted]  # the replay has no classifier
@@ -170,7 +177,7 @@ def _analysers_results(
 
 
 def _exclusions(sensor: Sensor, excluded: Excluded) -> list[ExclusionRequest]:
-    """Returns the exclusions of everything, of the target, and of the tags that it still reads."""
+    """Returns the sensor's exclusions as requests, without those of tags it no longer reads."""
     layout, target = sensor.layout, sensor.settings.target_key
     names = {tag_key(name): name for name in (*layout.inputs, *layout.spectra)}
     names = {**names, "": "", target: target}
@@ -184,6 +191,6 @@ def _exclusions(sensor: Sensor, excluded: Excluded) -> list[ExclusionRequest]:
 
 
 def _revisions(sensor: Sensor) -> tuple[int, ...]:
-    """Returns the revisions that move with the sensor's settings, results and imported samples."""
+    """Returns the sensor's id and the revisions of its settings, results and imported samples."""
     state = sensor.state
     return state.id, state.settings_revision, state.training_revision, state.asset.bulk_revision

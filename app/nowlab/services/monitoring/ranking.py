@@ -36,7 +36,7 @@ class RankedSensor(NamedTuple):
 
 
 class _Standing(NamedTuple):
-    """Holds what changes only with a sensor's revisions."""
+    """A sensor's target and its model's attention rating, cached until its revisions change."""
 
     revisions: int | None  # None while a job is due, since verdicts then change without one
     target: str
@@ -45,7 +45,7 @@ class _Standing(NamedTuple):
 
 
 class _Rhythm(NamedTuple):
-    """Holds what changes only with a sensor's outputs."""
+    """A sensor's newest output and the time until that is stale, cached until a new output."""
 
     tail: str | None
     newest: Beat | None
@@ -54,7 +54,7 @@ class _Rhythm(NamedTuple):
 
 
 class SiteRanking:
-    """Ranks a site for all the threads of a process, and keeps what need not be read again."""
+    """Ranks a site's sensors by attention for all threads of a process, with caches."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -68,8 +68,9 @@ class SiteRanking:
     ) -> list[RankedSensor]:
         """Returns all sensors, the most urgent first, and then by name.
 
-        `examine` gives a sensor's attention from its whole overview. That is needed for a batch
-        sensor, and for one whose outputs may all be packed.
+        `examine` gives a sensor's attention from its whole overview, as needed for a batch sensor
+        or a sensor whose outputs may all be packed. A large site's ranking is reused for
+        KEPT_SECONDS.
         """
         with self._lock:
             if len(self._last) <= LARGE_SITE or time.monotonic() - self._taken > KEPT_SECONDS:
@@ -85,7 +86,7 @@ class SiteRanking:
     def _ranked(
         self, pulse: SensorPulse, present: int, examine: Callable[[str], int]
     ) -> RankedSensor:
-        """Returns one sensor's attention and search text, from what is cached if that will do."""
+        """Returns a sensor's attention rating and search text, from the caches or by `examine`."""
         standing, rhythm = self._standings[pulse.id], self._rhythms[pulse.id]
         ahead = (pulse.last_ahead or 0) > present
         if (newest := rhythm.newest) is None and not pulse.has_served:
@@ -99,7 +100,7 @@ class SiteRanking:
         return RankedSensor(max(attention, standing.attention), pulse.name, text)
 
     def _update_standings(self, connection: Connection, pulses: Sequence[SensorPulse]) -> None:
-        """Reads the target and the model's attention again, for sensors whose revisions moved."""
+        """Refreshes the cached target and model rating of each sensor whose revisions changed."""
         kept, moved = {}, {}
         for pulse in pulses:
             known = self._standings.get(pulse.id)
@@ -121,7 +122,7 @@ class SiteRanking:
     def _update_rhythms(
         self, connection: Connection, pulses: Sequence[SensorPulse], present: int
     ) -> None:
-        """Updates each sensor's newest output, and how long it takes to become stale.
+        """Refreshes each sensor's cached newest output, and the time after which that is stale.
 
         The last few outputs give a lower bound of that time. More are read only for a sensor that
         would not be live by that bound.

@@ -24,6 +24,7 @@ MOST_REGIONS = 5
 
 
 def get_spectra(context: ServiceContext, name: str) -> SpectrumList:
+    """Returns each of a sensor's spectra: its newest scan, usual band and weightiest regions."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         choice = Choice[Regressor](sensor.settings.method, None, ())
@@ -37,6 +38,7 @@ def get_spectra(context: ServiceContext, name: str) -> SpectrumList:
 
 
 def _view(sensor: Sensor, name: str, newest: SampleSet, choice: Choice[Regressor]) -> SpectrumView:
+    """Returns one spectrum's newest scan, with the model's usual band and regions if it has any."""
     channels, tag = sensor.layout.spectra[name], sensor.settings.input_tag(name)
     slots = [sensor.layout.inputs[one] for one in channels]
     last = newest[newest.has_reading(slots)][-1:]
@@ -59,7 +61,10 @@ def _view(sensor: Sensor, name: str, newest: SampleSet, choice: Choice[Regressor
 
 
 def regions(influence: Floats) -> list[SpectrumRegion]:
-    """Returns the runs of channels with much more than the mean weight, the weightiest first."""
+    """Returns the runs of channels with far more than the mean influence, the largest share first.
+
+    Influence is squared and smoothed first. At most MOST_REGIONS runs are returned.
+    """
     weights = gaussian_filter1d(influence**2, max(SMOOTHING * len(influence), 1))
     inside = np.r_[False, weights > ABOVE_AVERAGE * weights.mean(), False]
     found = [

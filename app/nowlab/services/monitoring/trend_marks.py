@@ -22,6 +22,7 @@ MAX_PERIODS = 200  # fault labels, and exclusions
 def lab_dots(
     connection: Connection, sensor: Sensor, start: int, end: int, width: int
 ) -> list[LabDot]:
+    """Returns the lowest and highest lab result in each bucket of `width`, as dots to plot."""
     target, longest = sensor.settings.target_key, MAX_COMPOSITE_DAYS * 86_400 * SECOND
     return [
         LabDot.model_validate(
@@ -38,6 +39,7 @@ def lab_dots(
 def posted_analysers(
     connection: Connection, sensor: Sensor, start: int, end: int, width: int
 ) -> dict[str, Envelope]:
+    """Returns, by analyser, the lowest and highest posted result in each bucket of `width`."""
     found: dict[str, Envelope] = {}
     target = sensor.settings.target_key
     for bucket in trends.analyser_buckets(connection, sensor.id, target, start, end, width):
@@ -70,7 +72,10 @@ def spec_envelope(
 
 
 def with_limits(envelope: Envelope, limits: Sequence[tuple[float, float] | None]) -> Envelope:
-    """Fills in an envelope's low and high from pairs of limits, and returns it."""
+    """Sets an envelope's `low` and `high` from pairs of limits, and returns the envelope.
+
+    A missing or infinite limit becomes None.
+    """
     ends = np.array([one or (np.nan, np.nan) for one in limits]).reshape(-1, 2)
     envelope.low, envelope.high = map(numbers, np.where(np.isinf(ends), np.nan, ends).T)
     return envelope
@@ -79,7 +84,7 @@ def with_limits(envelope: Envelope, limits: Sequence[tuple[float, float] | None]
 def excluded_periods(
     connection: Connection, sensor: Sensor, start: int, end: int
 ) -> list[ExclusionView]:
-    """Returns the exclusions that touch a range. Of too many, it keeps the longest."""
+    """Returns the exclusions that overlap a range, in time order: the longest MAX_PERIODS."""
     every = exclusions.list_all(connection, sensor.id)
     inside = [one for one in every if one.start_time <= end and one.end_time >= start]
     inside.sort(key=lambda one: one.start_time - one.end_time)
@@ -88,7 +93,10 @@ def excluded_periods(
 
 
 def fault_ranges(connection: Connection, sensor: Sensor, start: int, end: int) -> list[FaultRange]:
-    """Returns the fault labels that touch a range. Of too many, it keeps faults, and long ones."""
+    """Returns the fault labels that overlap a range, in time order, up to MAX_PERIODS.
+
+    If there are more, faults are kept before "normal" labels, and long labels before short ones.
+    """
     inside = [
         label
         for label in fault_labels.list_all(connection, sensor.id)

@@ -39,7 +39,10 @@ Item = EstimateView | ComparedResult | SampleView
 
 
 def trend_table(context: ServiceContext, name: str, query: TrendQuery) -> Iterator[list[Any]]:
-    """Returns the header and then rows in time order. It checks the query before it returns."""
+    """Returns a trend's CSV rows: a header, then estimates, results and readings in time order.
+
+    The query is checked at once, and the rows are read as they are consumed.
+    """
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         first, last = trend_range(connection, sensor, query)
@@ -67,6 +70,7 @@ def trend_table(context: ServiceContext, name: str, query: TrendQuery) -> Iterat
 def _estimates(
     context: ServiceContext, name: str, start: datetime | None, end: datetime
 ) -> Iterator[EstimateView]:
+    """Yields the sensor's own served estimates in a range, reading a page at a time."""
     while start:
         query = HistoryQuery(start=start, end=end)
         page = history.read_estimates(context, name, query, outputs_only=True)
@@ -77,7 +81,10 @@ def _estimates(
 def _results(
     context: ServiceContext, sensor: Sensor, start: int, end: int
 ) -> Iterator[ComparedResult]:
-    """Yields the results of a range, with the composites that began before it and reach into it."""
+    """Yields a range's results, each with its served estimate, reading a page at a time.
+
+    Composites that began before the range and reach into it are included.
+    """
     following = start - MAX_COMPOSITE_DAYS * 86_400 * SECOND
     while True:
         with context.database.read() as connection:
@@ -93,7 +100,7 @@ def _results(
 def _samples(
     context: ServiceContext, sensor: Sensor, tags: list[DrawnTag], start: int, end: int
 ) -> Iterator[SampleView]:
-    """Yields the drawn tags' readings in a range, reading a page at a time."""
+    """Yields a range's samples with only the values of `tags`, reading a page at a time."""
     while start <= end:
         with context.database.read() as connection:
             reader = sensor.reader(connection)
@@ -122,6 +129,7 @@ def _rows_of_moment(items: list[Item], tags: list[str], by_batch: bool) -> Itera
 
 
 def _estimate(one: EstimateView) -> dict[str, Any]:
+    """Returns an estimate's cells in the trend's CSV, with its reasons joined into one text."""
     reasons = " ".join(reason.message for reason in one.reasons)
     return dict(one) | {"estimate": one.value, "reasons": reasons, "version": one.model.version}
 

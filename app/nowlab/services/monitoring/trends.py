@@ -115,12 +115,14 @@ def _usual_span(connection: Connection, sensor: Sensor) -> int:
 
 
 def _first_time(connection: Connection, sensor: Sensor) -> int | None:
+    """Returns the time of the sensor's earliest sample or lab result, or None if it has neither."""
     samples = sensor.reader(connection).first(EARLIEST, LATEST, 1).times.tolist()
     results = sensor.results(connection).drawn_between(EARLIEST, LATEST, 1)
     return min([*samples, *(result.drawn for result in results)], default=None)
 
 
 def _estimates(buckets: Sequence[Bucket], has_spec: bool) -> EstimateEnvelope:
+    """Converts time buckets of estimates to the API's columns, with `off_spec` if `has_spec`."""
     copied = "low", "high", "lower", "upper", "fault", "version", *["off_spec"] * has_spec
     return EstimateEnvelope.model_validate(
         {name: [getattr(bucket, name) for bucket in buckets] for name in copied}
@@ -133,6 +135,7 @@ def _estimates(buckets: Sequence[Bucket], has_spec: bool) -> EstimateEnvelope:
 
 
 def _bias(buckets: Sequence[Bucket]) -> Envelope:
+    """Returns the lowest and highest served bias in each time bucket."""
     return Envelope(
         times=[to_datetime(bucket.last_time) for bucket in buckets],
         low=[bucket.least_bias for bucket in buckets],
@@ -142,13 +145,17 @@ def _bias(buckets: Sequence[Bucket]) -> Envelope:
 
 
 def _batches(buckets: Sequence[Bucket]) -> list[str]:
+    """Returns each bucket's batch id, or an empty list if the buckets are not by batch."""
     return [bucket.batch for bucket in buckets if bucket.batch is not None]
 
 
 def _changes(
     connection: Connection, sensor: Sensor, buckets: Sequence[Bucket]
 ) -> list[ModelChange]:
-    """Returns the changes of model, each placed at the first estimate that was served after it."""
+    """Returns the model changes to mark on a trend, each at the first bucket served after it.
+
+    They come from the audit log, without the events that left the served estimate alone.
+    """
     if not buckets:
         return []
     served = list(accumulate((bucket.last_served for bucket in buckets), max))
