@@ -35,7 +35,7 @@ class Draft:
         return sum(one.shift for one in self.adjustments if one.kind == "smoothing")
 
     def moved(self, number: float, target: Tag) -> float:
-        """Adds the adjustments' shifts to a model's number, and clips it to the target's limits.
+        """Returns `number` plus the adjustments' shifts, clipped to the target's limits.
 
         Bias shifts are added before a first clipping, and the other shifts after it.
         """
@@ -44,7 +44,10 @@ class Draft:
         return _within(_within(number + bias, target) + rest, target)
 
     def finished(self, layout: SensorLayout) -> Estimate:
-        """Returns the estimate that is served, with finite numbers or none."""
+        """Returns the estimate to serve, with every adjustment's shift, widening and reasons.
+
+        If any number is missing or not finite, the estimate is bad and has no numbers.
+        """
         found, reasons = self.estimate, self._reasons(layout)
         if self.adjustments or found.heading is not None:
             found = self._with_numbers(layout.target)
@@ -55,7 +58,10 @@ class Draft:
         return found if reasons is found.reasons else replace(found, reasons=reasons)
 
     def _reasons(self, layout: SensorLayout) -> tuple[Reason, ...]:
-        """Returns the model's reasons and the adjustments', without those that are overruled."""
+        """Returns the model's reasons and the adjustments', without the overruled ones.
+
+        A remark about a critical input's reading becomes `uncertain`.
+        """
         reasons = self.estimate.reasons
         for one in self.adjustments:
             reasons = (*(own for own in reasons if own.code != one.overrules), *one.reasons)
@@ -89,6 +95,7 @@ class Draft:
 
 
 def _within(number: float, target: Tag) -> float:
+    """Clips a number to the target's limits."""
     return min(max(number, target.low), target.high)
 
 

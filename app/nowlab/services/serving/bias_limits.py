@@ -42,10 +42,10 @@ class _Answered:
         return _Answered(Ramp(**stored["ramp"]), stored["wanted"], stored["results"])
 
     def steps_for(self, wanted: WantedBias, results: Collection[int]) -> int:
-        """Counts the steps of `max_step` that the bias may move for what is new since this ramp.
+        """Returns how many steps of `max_step` the bias may move, given the news since this ramp.
 
-        Each lab result that came, went or changed allows one. `results` are their checksums. A
-        wanted bias that has moved with the same results allows one too.
+        Each lab result that came, went or changed allows one step; `results` are the present
+        results' checksums. A wanted bias that has moved with the same results allows one step too.
         """
         then, now = set(self.results), set(results)
         moved = abs(wanted.value - self.wanted) > ROUNDING * wanted.half_width
@@ -69,12 +69,13 @@ class ServedBias:
     def standing(
         version: int, time: int, bias: float, wanted: float, results: Sequence[int] = ()
     ) -> "ServedBias":
-        """Makes a bias that stays where it is until the evidence changes."""
+        """Returns a served bias that stays at `bias` until `wanted` or the results change."""
         answered = _Answered(Ramp(bias, bias), wanted, list(results))
         return ServedBias(version, time, answered, answered)
 
     @staticmethod
     def load(connection: Connection, sensor: Sensor) -> "ServedBias | None":
+        """Reads the sensor's stored served bias, or returns None if none is stored."""
         if (stored := approvals.served_bias(connection, sensor.id)) is None:
             return None
         earlier, latest = _Answered.of(stored["earlier"]), _Answered.of(stored["latest"])
@@ -88,8 +89,8 @@ class ServedBias:
     ) -> "ServedBias":
         """Returns the state with a ramp toward `wanted`, as far as `max_step` and `ramp` allow.
 
-        The ramp starts at the newest sample. It returns itself if there is nothing new. `results`
-        are the checksums of the lab results behind `wanted`, and `period` is the sampling period.
+        The ramp starts at the newest sample. With nothing new, it returns `self`. `results` are the
+        checksums of the lab results behind `wanted`, and `period` is the sampling period.
         """
         time, limits = sensor.last_sample or 0, sensor.settings.bias or BiasSettings()
         set_back = time < self.time  # the samples at which its move began are gone
@@ -105,7 +106,7 @@ class ServedBias:
 
 @dataclass(frozen=True)
 class HeldBias:
-    """Pairs the bias that the lab calls for with the one that is served."""
+    """Pairs the bias that the lab calls for with the rate-limited bias that is served."""
 
     wanted: WantedBias
     served: ServedBias
@@ -121,7 +122,7 @@ class HeldBias:
     ) -> "HeldBias":
         """Works out a held model's wanted bias, and the bias to serve. It stores nothing.
 
-        The served bias moves on from the stored one, or else from that of the last estimate. With
+        The served bias moves on from the stored bias, or else from the last estimate's. With
         neither for this version, it starts at the wanted bias.
         """
         wanted, stored = model.wanted_bias(), ServedBias.load(connection, sensor)
@@ -135,7 +136,7 @@ class HeldBias:
 
     @staticmethod
     def carried_on(served: ServedBias, own: float) -> "HeldBias":
-        """Keeps serving the stored bias, for a model that could not take in the lab results.
+        """Returns a HeldBias that keeps the stored bias, for a model that failed on new results.
 
         `own` is the bias that the model's estimates already have.
         """
@@ -146,13 +147,14 @@ class HeldBias:
         return self.served.latest.ramp.at(time)
 
     def shift_at(self, time: float) -> float:
-        """Returns the shift from the model's estimates to those that are served."""
+        """Returns the served bias minus the model's wanted bias at this time."""
         return self.at(time) - self.wanted.value
 
     def adjustment(self, time: float) -> Adjustment:
-        """Returns the adjustment from the wanted bias to the served one at this time.
+        """Returns the adjustment that moves an estimate from the wanted bias to the served bias.
 
-        It widens the interval so that it still covers the model's own.
+        It widens the interval to still cover the model's own, and gives a reason if the gap is
+        large.
         """
         shift, reasons = self.shift_at(time), []
         if abs(shift) > LAGGING * self.wanted.half_width:
@@ -162,6 +164,7 @@ class HeldBias:
 
 
 def _checksums(results: Iterable[LabResult]) -> list[int]:
+    """Returns a CRC-32 of each lab result's contents, by which a change is noticed."""
     return [zlib.crc32(f"{one!r}{one.span}".encode()) for one in results]
 
 
@@ -172,7 +175,10 @@ def _as_last_served(
     wanted: WantedBias,
     followed: Sequence[LabResult],
 ) -> ServedBias | None:
-    """Rebuilds the served bias, where none is stored, from the last estimate or a later reset."""
+    """Rebuilds the served bias, where none is stored, from the last estimate or a later reset.
+
+    Returns None if there is no last estimate with a bias from this version, or it was pinned.
+    """
     end = sensor.last_sample or 0
     last = served_estimates.last_number(
         connection, sensor.id, served_estimates.Origin(), EARLIEST, end

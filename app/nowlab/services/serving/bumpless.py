@@ -63,7 +63,10 @@ def step_to(
 
 
 def hide(connection: Connection, sensor: Sensor, step: OutputStep | None) -> None:
-    """Stores the offset that hides a step. Call it in the transaction that changes the model."""
+    """Stores a fading output offset that cancels the `step` which a change of model causes.
+
+    A step of unknown size clears the offset. Call it in the transaction that changes the model.
+    """
     if step is None or step.size == 0:
         return  # an earlier offset fades on
     fading = None
@@ -76,7 +79,10 @@ def hide(connection: Connection, sensor: Sensor, step: OutputStep | None) -> Non
 
 @contextmanager
 def bumpless_transfer(connection: Connection, sensor: Sensor) -> Iterator[None]:
-    """Wraps a change of settings, measures the output before and after, and hides the step."""
+    """Wraps a change of settings, and stores a fading offset that cancels the output's jump.
+
+    It estimates the newest sample before and after the block, and yields nothing.
+    """
     present = load_models(connection, sensor) if _is_watched(sensor) else None
     before = _output(connection, sensor, present) if present else None
     yield
@@ -86,14 +92,14 @@ def bumpless_transfer(connection: Connection, sensor: Sensor) -> Iterator[None]:
 
 
 def _is_watched(sensor: Sensor) -> bool:
-    """Says whether anyone may have seen the sensor's output."""
+    """Says whether the sensor has ever served an estimate."""
     return sensor.state.first_served is not None
 
 
 def _step(before: _Output | None, after: _Output | None) -> OutputStep:
-    """Returns the step between two outputs.
+    """Returns how far the output moves from `before` to `after`, and the seconds to fade that.
 
-    Its size is None if an output is missing, or their targets differ.
+    The size is None if an output is missing, or their targets differ.
     """
     if before is None or after is None or before.target != after.target:
         return OutputStep(None)
@@ -103,11 +109,15 @@ def _step(before: _Output | None, after: _Output | None) -> OutputStep:
 
 
 def _newest(connection: Connection, sensor: Sensor) -> SampleSet:
+    """Returns the sensor's newest sample, as a set of one sample or none."""
     return sensor.reader(connection).last(EARLIEST, sensor.last_sample or 0, 1)
 
 
 def _output(connection: Connection, sensor: Sensor, models: ModelCache) -> _Output | None:
-    """Estimates the newest sample with no offset. Returns None if that is `bad`."""
+    """Returns the models' estimate of the newest sample, without the fading offset.
+
+    It is None for a classifier, with no model or sample, and for a `bad` estimate.
+    """
     if sensor.method.classifies:
         return None
     choice, newest = models.regressor(None), _newest(connection, sensor)

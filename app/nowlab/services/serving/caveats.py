@@ -14,7 +14,11 @@ from nowlab_storage.registry.versions import RMSE_BEFORE_CHANGE, Version
 def caveats(
     sensor: Sensor, deployment: Deployment, version: Version, model: Model
 ) -> tuple[Reason, ...]:
-    """Returns what a caller must know about the version that answers, such as that it is pinned."""
+    """Returns the reasons that go with every answer of a version.
+
+    They say that it stands in during a rebuild, predates the settings, is worse since they changed,
+    failed its last update, or is pinned.
+    """
     reasons = []
     if version.version != deployment.serving:
         message = (

@@ -40,6 +40,10 @@ class Circumstances:
     def load(
         connection: Connection, sensor: Sensor, results: Sequence[LabResult]
     ) -> "Circumstances":
+        """Reads the sensor's exclusions, analysers and upstream widths, and the lab's timing.
+
+        The lab's last drawn time and its delay come from `results`.
+        """
         routine = LabRoutine.of(Labels.of(results))
         last_drawn, delay = routine.latest if results else None, routine.delay
         patience = routine.patience if results else 0.0
@@ -48,13 +52,16 @@ class Circumstances:
         return Circumstances(sensor.layout, excluded, analysers, last_drawn, delay, widths)
 
     def window(self, model: Model) -> int:
-        """Returns how many samples an answer rests on."""
+        """Returns how many samples an answer needs: the model's window, plus any for analysers."""
         return model.window + extra_rows(model, self.analysers)
 
     def rows(
         self, samples: SampleSet, names: Sequence[str], slots: Sequence[int], index: int
     ) -> Rows:
-        """Returns these tags for an answer at the sample `index`, without what is excluded."""
+        """Returns the samples' readings of the tags `names`, with excluded readings blanked.
+
+        `slots` are those tags' columns, and `index` is the sample that is being answered.
+        """
         hidden = self.hidden(names, samples.times[index] / SECOND)
         return without_excluded(samples.rows(slots), hidden) if hidden else samples.rows(slots)
 
@@ -68,9 +75,9 @@ class Circumstances:
         return [one for one in every if one.column is not None or one.end < time]
 
     def alike(self, samples: SampleSet, at: Ints) -> list[Ints]:
-        """Splits the sample indices `at` wherever a period that excludes all tags ends.
+        """Splits the sample indices `at` into runs, wherever a period that excludes all tags ends.
 
-        Within a part the same readings are hidden, so its answers can share one call of `rows`.
+        Within a run the same readings are hidden, so its answers can share one call of `rows`.
         """
         ends = sorted(one.end_time for one in self.excluded.periods if not one.tag)
         if not ends:
@@ -108,7 +115,11 @@ class Circumstances:
         return found
 
     def _lab_schedule(self, time: int) -> list[Adjustment]:
-        """Judges by the declared schedule whether the lab is overdue, overruling the model."""
+        """Returns an adjustment that says by the declared schedule whether the lab is overdue.
+
+        It overrules the model's own reason about that. With no schedule or result, the list is
+        empty.
+        """
         schedule = self.layout.settings.lab_schedule
         if not schedule or self.last_drawn is None:
             return []
@@ -116,7 +127,7 @@ class Circumstances:
         return [Adjustment((late,) if late else (), overrules=Code.LAB_OVERDUE)]
 
     def _exclusions(self, time: int) -> list[Adjustment]:
-        """Returns a reason for each exclusion that covers this time."""
+        """Returns an adjustment that only adds a reason, for each exclusion covering this time."""
         found = []
         for one in self.excluded.periods:
             if one.start_time <= time <= one.end_time:
@@ -127,7 +138,7 @@ class Circumstances:
         return found
 
     def spec_limits(self, samples: SampleSet, index: int) -> tuple[float, float] | None:
-        """Returns the spec of the grade that is running at the sample `index`, or None."""
+        """Returns the spec's limits for the grade that runs at the sample `index`, or None."""
         specs = self.layout.specs
         if specs.grade_tag is None:
             return specs.limits(np.empty(0))

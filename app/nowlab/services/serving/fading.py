@@ -12,7 +12,11 @@ def offset_at(fading: dict[str, float] | None, time: int) -> float:
 
 
 def smoothing(offset: float, estimate: Estimate) -> Adjustment:
-    """Returns the adjustment for an offset. The interval still covers the new model's own."""
+    """Returns the adjustment that adds a model change's fading `offset` to an estimate.
+
+    It widens the interval to still cover the new model's own, and gives a reason, which is
+    `uncertain` if the offset exceeds the half-width.
+    """
     reason = Code.MODEL_CHANGING.reason(
         f"The model has changed; an offset of {offset:.4g} is fading out.",
         "good" if abs(offset) <= estimate.half_width else "uncertain",

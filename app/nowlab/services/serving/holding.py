@@ -20,7 +20,10 @@ SAME_GAINS = 0.02  # of the largest effect; a rebuild that moves none by more is
 
 
 def obstacle(settings: SensorSettings, version: Version) -> str | None:
-    """Returns why a version cannot serve under these settings, or None."""
+    """Returns why a version cannot serve under these settings, or None if it can.
+
+    It cannot if it was trained on another asset, or under other training settings.
+    """
     config, then = TrainingConfig(**version.config), SensorSettings(**version.settings)
     if then.asset not in (None, settings.asset):
         return f"it was trained on the asset {then.asset!r}"
@@ -30,7 +33,10 @@ def obstacle(settings: SensorSettings, version: Version) -> str | None:
 
 
 def is_held(sensor: Sensor, serving: Version | None) -> bool:
-    """Says whether retraining must leave this serving version in its place."""
+    """Says whether the serving version's gains are held, so that retraining must not replace it.
+
+    That needs `adapt: bias`, and a version of the sensor's method that fits its settings.
+    """
     settings = sensor.settings
     if settings.adapt != "bias" or serving is None or serving.method != settings.method:
         return False
@@ -38,7 +44,7 @@ def is_held(sensor: Sensor, serving: Version | None) -> bool:
 
 
 def bias_resets(connection: Connection, sensor: Sensor, version: Version) -> list[BiasReset]:
-    """Returns the sensor's bias resets as this version's model takes them.
+    """Reads the sensor's manual bias resets, in the form that this version's model takes.
 
     A reset that was made for another version has its time and step, but no bias to go to.
     """
@@ -70,10 +76,10 @@ def unapproved(
 
 
 def _gains_differ(approval: Approval, version: Version, model: Regressor) -> bool:
-    """Says whether a rebuilt version's gains differ from the approved ones.
+    """Says whether a rebuilt version's gains differ from the approved gains.
 
-    Gains are compared as effects: each times its input's `step`. One must have moved by more than
-    SAME_GAINS of the largest effect.
+    Gains are compared as effects: each times its input's `step`. They differ if any effect has
+    moved by more than SAME_GAINS of the largest effect.
     """
     if model.spec.batch is not None:
         return True  # it has no gains to compare

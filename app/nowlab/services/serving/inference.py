@@ -39,7 +39,7 @@ NO_SPEC = Code.NO_SPEC.reason("The grade is not read, or the spec does not name 
 
 @dataclass(frozen=True)
 class ModelQuery:
-    """New readings, those of them that need an answer, and the way to the samples before them."""
+    """A sensor's new readings, the rows that need an answer, and access to earlier samples."""
 
     connection: Connection
     sensor: Sensor
@@ -72,9 +72,9 @@ class ModelQuery:
         return self.heading or self.sensor.settings.heading
 
     def for_upstream(self, link: UpstreamLink) -> tuple["ModelQuery", ModelCache] | None:
-        """Returns the same query to a sensor that feeds this one, and that sensor's models.
+        """Returns the same query addressed to a sensor that feeds this one, and that one's models.
 
-        None if that sensor was renamed or given another tag a moment ago.
+        Returns None if the upstream sensor was renamed or given another tag a moment ago.
         """
         connection, context, slots = self.connection, self.context, self.sensor.layout.slots
         try:
@@ -97,7 +97,7 @@ def drafts(
 ) -> list[Draft]:
     """Returns a draft estimate for each asked sample, with all its adjustments.
 
-    To those of `estimate` it adds the fading offset of a model change, and the fault classifier's
+    It runs `estimate`, then adds the fading offset of a model change and the fault classifier's
     verdict. A sensor that feeds others is worked out only once in a request.
     """
     make = partial(_drafts, query, models, choice, explain)
@@ -110,7 +110,10 @@ def drafts(
 def _drafts(
     query: ModelQuery, models: ModelCache, choice: Choice[Regressor], explain: bool
 ) -> list[Draft]:
-    """Works as `drafts`, without sharing the outcome among the sensors of one request."""
+    """Estimates each asked sample, and adds any model-change offset and the fault verdict.
+
+    Unlike `drafts`, it does not share the outcome among the sensors of one request.
+    """
     found = estimate(query, choice, explain)
     if choice.is_output and models.output_offset is not None:
         for row, time in enumerate(query.readings.samples.times[query.asked].tolist()):
@@ -139,6 +142,7 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
     upstream = upstream_answers(query, loaded)
 
     def ask(samples: SampleSet, at: Ints) -> list[Draft]:
+        """Runs the model at the indices `at` of `samples`, and returns drafts with adjustments."""
         fed = [upstream[key] for key in samples[at].identities()] if upstream else [()] * len(at)
         rows = with_answers(loaded.rows(samples, int(at[0])), at, fed)
         model = ready_model(query, loaded, samples, at)
@@ -192,7 +196,7 @@ def ready_model(
 def upstream_answers(
     query: ModelQuery, loaded: LoadedModel[Regressor]
 ) -> dict[tuple[int, str], Sequence[UpstreamAnswer]]:
-    """Asks the sensors that feed a model. Their answers are by each sample's time and batch id."""
+    """Runs the sensors that feed a model, and returns their answers by sample time and batch id."""
     spec, by_input = loaded.model.spec, []
     for column, link in query.sensor.layout.upstream_columns(spec).items():
         unfed = UpstreamAnswer(spec.measured[column], column)
@@ -212,6 +216,7 @@ def upstream_answers(
 
 
 def diagnose(query: ModelQuery, choice: Choice[Classifier]) -> list[Diagnosis]:
+    """Runs the chosen classifier on each asked sample. With no model, each is "unknown"."""
     if (loaded := choice.loaded) is None:
         return [Diagnosis("unknown", {}, (), choice.reasons)] * len(query)
 
@@ -252,7 +257,7 @@ def _ask(
 def _guarded(
     ask: Callable[[SampleSet, Ints], list[Answer]], samples: SampleSet, at: Ints, failed: Answer
 ) -> list[Answer]:
-    """Calls `ask`, and on an error tries each row alone, so that only the bad ones get `failed`."""
+    """Returns `ask(samples, at)`. On an error it retries each row; failing rows get `failed`."""
     try:
         return ask(samples, at)
     except Exception:

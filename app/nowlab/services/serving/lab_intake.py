@@ -25,7 +25,10 @@ from nowlab_storage.db.database import StorageUnavailableError
 def receive_labels(
     context: ServiceContext, actor: str, request: LabelsRequest, based_on: str | None = None
 ) -> LabelsReport:
-    """Stores labels, lets them act, and says in their receipts which are not used, and why."""
+    """Stores labels, updates the serving models with them, and returns the receipts.
+
+    The receipts say which results are suspect and, for a small request, which are unused and why.
+    """
     _anchor_bias(context, request.sensor)
     report = post_labels(context, actor, request, based_on)
     models = take_effect(context, request.sensor)
@@ -64,8 +67,8 @@ def _complete_receipts(
 def receive_before_job(context: ServiceContext, actor: str, request: LabelsRequest) -> LabelsReport:
     """Stores labels for a caller that runs the sensor's training job next.
 
-    The job replaces the serving model, so that is not updated first, and the receipts name no
-    results that it finds suspect. With `adapt: bias` the model stays, so it is updated as usual.
+    The job replaces the serving model, so the model is not updated first, and the receipts lack its
+    suspicions. With `adapt: bias` the model stays, so it is updated as usual.
     """
     with context.database.read() as connection:
         held = context.sensor(connection, request.sensor).settings.adapt == "bias"
@@ -75,7 +78,10 @@ def receive_before_job(context: ServiceContext, actor: str, request: LabelsReque
 def label_new_sensor(
     connection: Connection, actor: str, sensor: Sensor, labels: Sequence[Label]
 ) -> None:
-    """Stores all of a new sensor's labels or raises, in the transaction that makes it."""
+    """Stores a new sensor's labels, or raises if any is refused.
+
+    Call it in the transaction that makes the sensor.
+    """
     _, refusals = enter_labels(connection, actor, sensor, labels)
     if refusals:
         index = min(refusals)
@@ -90,6 +96,7 @@ def import_file(
     query: ImportQuery,
     allowed: Collection[str] | None = None,
 ) -> ImportReport:
+    """Imports a file for a sensor, and updates its serving models with any new lab results."""
     _anchor_bias(context, name)
     report = imports.import_file(context, actor, name, path, query, allowed)
     return _with_effect(context, report, {name: report.labels})
@@ -103,6 +110,7 @@ def import_into_asset(
     query: ImportQuery,
     allowed: Collection[str] | None = None,
 ) -> ImportReport:
+    """Imports a file for an asset, and updates the models of each sensor that got lab results."""
     with suppress(NotFoundError), context.database.read() as connection:
         for sensor in context.sensors_of(connection, context.named_asset(connection, name)):
             _anchor(context, connection, sensor)
@@ -111,6 +119,7 @@ def import_into_asset(
 
 
 def import_data(context: ServiceContext, actor: str, name: str, load: FileData) -> ImportReport:
+    """Imports a parsed file for a sensor, and updates its models with any new lab results."""
     _anchor_bias(context, name)
     report = imports.import_data(context, actor, name, load)
     return _with_effect(context, report, {name: report.labels})
@@ -123,6 +132,7 @@ def undo_import(
     allowed: Collection[str] | None = None,
     based_on: str | None = None,
 ) -> ImportView:
+    """Undoes an import, and updates its sensors' serving models if it had lab results."""
     with context.database.read() as connection:
         found = undoing.find_import(context, connection, import_id, allowed)
     names = found.sensors if found.labels else []
@@ -136,13 +146,16 @@ def undo_import(
 
 
 def _anchor_bias(context: ServiceContext, name: str) -> None:
-    """Stores the served bias before labels change, so that `max_step` counts from there."""
+    """Stores the served bias of a sensor with bias limits, before its labels change.
+
+    `max_step` then counts from that bias.
+    """
     with context.database.read() as connection:
         _anchor(context, connection, context.sensor(connection, name))
 
 
 def _anchor(context: ServiceContext, connection: Connection, sensor: Sensor) -> None:
-    """Loads the models of a sensor with bias limits, since loading stores the served bias."""
+    """Stores the served bias of a sensor with bias limits, by loading its models."""
     if sensor.settings.bias is not None:
         current_models(context, connection, sensor)
 

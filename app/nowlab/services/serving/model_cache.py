@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def current_models(context: ServiceContext, connection: Connection, sensor: Sensor) -> ModelCache:
-    """Returns the sensor's models, from memory unless its revisions have moved.
+    """Returns the sensor's models from the cache, or loads them if its revisions have changed.
 
     A new load also stores the suspect results and the served bias, and asks for a training job if a
     version has become unreadable.
@@ -44,9 +44,10 @@ def current_models(context: ServiceContext, connection: Connection, sensor: Sens
 
 
 def take_effect(context: ServiceContext, name: str) -> ModelCache | None:
-    """Loads the models after a committed change, so that it acts now, not at the next estimate.
+    """Reloads a sensor's models after a committed change, so that it acts at once; returns them.
 
-    The change must be reported whatever happens here, and the next request makes up for it.
+    If the sensor is gone or the database is unavailable, it returns None and does not raise: the
+    change must still be reported, and the next request loads the models.
     """
     with suppress(NotFoundError, StorageUnavailableError), context.database.read() as connection:
         return current_models(context, connection, context.sensor(connection, name))
@@ -54,9 +55,9 @@ def take_effect(context: ServiceContext, name: str) -> ModelCache | None:
 
 
 def preload(context: ServiceContext, stop: threading.Event) -> None:
-    """Loads the models of the sensors that are in use, so that their requests need not.
+    """Loads the models of served sensors with recent samples into the cache, until `stop` is set.
 
-    A large site's first minute of requests would else take longer than a minute.
+    Otherwise a large site's first minute of requests would take longer than a minute.
     """
     with context.database.read() as connection:
         since = now() - round(IDLE_SECONDS * SECOND)
@@ -77,8 +78,8 @@ def _record(
 ) -> None:
     """Stores which results the serving model finds suspect, and a held version's served bias.
 
-    This comes before any estimate is served. If another replica has stored a bias first, `models`
-    is changed to serve that one.
+    Call it before any estimate is served. If another replica has stored a bias first, `models` is
+    changed to serve that bias.
     """
     loaded = models.output
     serving = [one.serving for one in models.deployments.values()]

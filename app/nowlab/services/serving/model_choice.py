@@ -36,13 +36,19 @@ class LoadedModel(Generic[M]):
     lean: bool = False  # `published` may lack what only learning needs
 
     def bias_of(self, estimate: Estimate) -> HeldBias | None:
-        """Returns the held bias to serve in place of that in one of its estimates, or None."""
+        """Returns the rate-limited bias to serve with this estimate, or None if there is none.
+
+        If the model failed to follow the lab, that is the last stored bias.
+        """
         if self.last_bias is None or estimate.bias is None:
             return self.bias
         return HeldBias.carried_on(self.last_bias, estimate.bias)
 
     def rows(self, samples: SampleSet, index: int) -> Rows:
-        """Returns the sensor's samples as this model takes them, for an answer at one of them."""
+        """Returns the model's input columns of the samples, without excluded readings.
+
+        `index` is the sample that is being answered.
+        """
         if not self.circumstances.excluded.periods:
             return samples.rows(self.slots)
         return self.circumstances.rows(samples, self.model.spec.measured, self.slots, index)
@@ -80,17 +86,21 @@ class ModelCache:
 
     @property
     def output(self) -> LoadedModel[Regressor] | None:
-        """Returns the model that gives the sensor's own estimate, which may be a stand-in."""
+        """Returns the model that gives the sensor's own estimate, maybe a stand-in, or None."""
         return self.regressor(None).loaded if self.regressors else None
 
     @property
     def suspects(self) -> dict[int, str]:
-        """Returns why the output's model distrusts each suspect result, by its key."""
+        """Returns why the serving model distrusts each suspect lab result, by the result's key."""
         found = loaded.model.suspects if (loaded := self.output) else {}
         return {key: why for key, why in found.items() if key in self.judged}
 
     def regressor(self, method: str | None) -> Choice[Regressor]:
-        """Chooses the model for a method that a request names, or else for the sensor's own."""
+        """Returns the model that answers for `method`, or for the sensor's own method if None.
+
+        If there is no model yet, the choice has a stand-in or the reason why not. Raises
+        ConflictError for a method that the sensor does not train.
+        """
         own = self.settings.method
         wanted = method or own
         if loaded := self._serving(wanted):
@@ -107,21 +117,22 @@ class ModelCache:
         return Choice(wanted, None, (self._why_none(deployment),))
 
     def classifier(self, method: str) -> Choice[Classifier]:
-        """Chooses the model for one of `classifier_methods`."""
+        """Returns the loaded classifier of this method, or a choice that says why there is none."""
         if loaded := self.classifiers.get(method):
             return Choice(method, loaded, loaded.reasons)
         return Choice(method, None, (self._why_none(self.deployments[method]),))
 
     def _serving(self, method: str) -> LoadedModel[Regressor] | None:
-        """Returns the method's own model, or the sensor's main one if that answers for it too."""
+        """Returns the method's loaded model, or the sensor's main model if that serves it too."""
         if method in self.regressors:
             return self.regressors[method]
         main = self.regressors.get(self.settings.method)
         return main if main and method in main.version.summary["methods"] else None
 
     def _stand_in(self) -> Choice[Regressor] | None:
-        """Chooses what answers until the own method has a version: the one before,
-        or a transfer.
+        """Returns the model that answers until the sensor's method has a version, or None.
+
+        That is an earlier method's model, or a transfer.
         """
         own = self.settings.method
         method = stand_in_method(self.regressors, self.deployments)
@@ -154,6 +165,7 @@ def stand_in_method(trained: Iterable[str], own: Mapping[str, Deployment]) -> st
     """Returns which `trained` regressor answers while the sensor's own method has no version."""
 
     def last_resort(name: str) -> tuple[bool, bool]:
+        """Returns a sort key that puts transfers last, and requested methods after the others."""
         return METHODS[name].needs.source, own[name].config.get("requested", False)
 
     return min(trained, key=last_resort, default=None)

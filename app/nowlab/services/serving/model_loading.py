@@ -38,9 +38,10 @@ def load_models(
     planned: dict[str, Deployment] | None = None,
     unstored: Mapping[int, tuple[Version, Model]] | None = None,
 ) -> ModelCache:
-    """Reads the serving versions. What `known` has already is not read or computed again.
+    """Loads a sensor's serving versions, and updates the regressors with the newest lab results.
 
-    With `planned` deployments, and `unstored` versions by number, it shows what would serve.
+    Whatever the cache `known` has already is reused. With `planned` deployments, and `unstored`
+    versions by number, it returns what would serve after a change.
     """
     comparison = Comparison(connection, sensor)
     results = comparison.results.newest()
@@ -85,7 +86,7 @@ def load_models(
 
 
 def revisions_of(sensor: Sensor) -> tuple[int, int]:
-    """Returns the revisions at whose change a sensor's models are loaded anew."""
+    """Returns the sensor's model and training revisions. A change of either reloads its models."""
     return sensor.state.model_revision, sensor.state.training_revision
 
 
@@ -95,7 +96,10 @@ def _open(
     deployment: Deployment,
     before: LoadedModel[Model] | None,
 ) -> tuple[Version, Model] | None:
-    """Loads the serving version or, while that is being rebuilt, the nearest one that loads."""
+    """Returns the serving version and its model, or the nearest version that loads, or None.
+
+    It reuses the model in `before` if that is the serving version's.
+    """
     serving = deployment.serving or 0
     if before is not None and before.version.version == serving:
         return before.version, before.published
@@ -113,7 +117,7 @@ def _open(
 def _nearest(
     connection: Connection, sensor: Sensor, method: str, serving: int
 ) -> Iterator[Version]:
-    """Yields the serving version, and then the others by nearness, earlier ones first."""
+    """Yields the serving version, then the earlier and then the later ones, each nearest first."""
     if found := versions.find(connection, sensor.id, serving):
         yield found
     others = [v for v in versions.list_versions(connection, sensor.id, method) if v != found]
@@ -131,7 +135,11 @@ def _catch_up(
     before: LoadedModel[Regressor] | None,
     lean: bool,
 ) -> LoadedModel[Regressor]:
-    """Lets a published model take in the lab results that came after it was trained."""
+    """Returns a version's model ready to serve, updated with the lab results since its training.
+
+    A held version follows them only with its bias. If the update fails, the model serves with a
+    reason that says so. `before` is the last such outcome, which is reused if it is still valid.
+    """
     config = TrainingConfig(**version.config)
     own = comparison.of(version).results
     seen = training_labels.digest(own)

@@ -23,9 +23,10 @@ FAST_SAMPLES = 2  # so many in a row that are stamped ahead show a fast clock, n
 def current_outputs(
     context: ServiceContext, names: Collection[str] | None, max_age: timedelta
 ) -> dict[str, Prediction]:
-    """Returns each sensor's newest estimate for a gateway or connector.
+    """Returns the estimate that a connector should now write for each sensor, by name.
 
-    A bad one has no numbers.
+    An unknown sensor, or a sensor with no estimate younger than `max_age`, gets a bad output. A bad
+    output has no numbers.
     """
     gone = {
         name: no_output(name, Code.NO_SENSOR, "There is no such sensor.") for name in names or ()
@@ -36,6 +37,7 @@ def current_outputs(
 
 
 def no_output(sensor: str, code: Code, message: str) -> Prediction:
+    """Returns a `bad` output with no numbers, and one reason with this code and message."""
     return Prediction(
         sensor=sensor,
         time=None,
@@ -68,7 +70,7 @@ def _newest(recent: list[StoredEstimate], oldest: int) -> StoredEstimate | None:
     """Returns the latest answer for the newest sample since `oldest`, or None.
 
     A sample counts as taken at its own time or when it was first answered, whichever is earlier. So
-    one that is stamped ahead does not hide those that come after it.
+    a sample that is stamped ahead does not hide the samples that come after it.
     """
     taken: dict[int, int] = {}
     for one in recent:

@@ -64,7 +64,10 @@ class _SensorAnswers(Generic[Answered]):
 def predict(
     context: ServiceContext, request: PredictRequest, caller: Caller = IN_PROCESS
 ) -> Predictions:
-    """Estimates a request's samples for one sensor or for all of an asset's, and stores both."""
+    """Estimates a request's samples for one sensor, or for all of an asset's sensors.
+
+    The samples and the estimates are stored, unless the request says not to.
+    """
     if request.method is not None and check_method(request.method, {}).classifies:
         raise InvalidError(f"{request.method} classifies faults. Call /diagnose.", "method")
     database, is_live = context.database, len(request.samples or ()) <= LIVE_BATCH
@@ -99,7 +102,10 @@ def _sensor_answers(
 def diagnose(
     context: ServiceContext, request: DiagnoseRequest, caller: Caller = IN_PROCESS
 ) -> Diagnoses:
-    """Classifies a request's samples by the sensor's fault labels, and stores both if asked."""
+    """Diagnoses a request's samples with the sensor's fault classifier.
+
+    The samples and the diagnoses are stored if the request asks for that.
+    """
     if request.method is not None and not check_method(request.method, {}).classifies:
         raise InvalidError(f"{request.method} does not diagnose. Leave method out.", "method")
     with context.database.read() as connection:
@@ -131,7 +137,11 @@ def _receive(
     request: SampleQuery,
     caller: Caller,
 ) -> tuple[Asset, list[Sensor], RequestSamples]:
-    """Finds a request's asset and sensors, checks its rights and size, and parses its samples."""
+    """Checks a request's rights and size, and returns its asset, sensors and parsed samples.
+
+    If the samples are to be stored, it also sets aside stored readings that were stamped ahead and
+    that the new samples have reached.
+    """
     asset, sensors = addressed(context, connection, address)
     if request.store or address.asset is not None:
         asset.require_open_to(caller.sensors)
@@ -160,11 +170,13 @@ def _finish(
     control, present = caller.role == "gateway", now()
 
     def add(doubts: Doubts) -> None:
+        """Adds each row's reason in `doubts` to every sensor's answer for that row."""
         for row, reason in doubts.items():
             for one in answered:
                 responses.add_reason(one.made[row], reason)
 
     def served(doubts: Doubts) -> list[ServedBy]:
+        """Adds the reasons in `doubts`, and returns each sensor's answers in their stored form."""
         add(doubts)
         return [
             as_served(one.sensor, [one.made[row] for row in one.kept], one.own, control, present)
@@ -200,7 +212,10 @@ def model_query(
     drafts: SharedDrafts | None = None,
     asked: Ints | None = None,
 ) -> ModelQuery:
-    """Returns a sensor's query about its asset's new readings: all, unless `asked` picks some."""
+    """Builds the query for a sensor's models from its asset's new readings.
+
+    `asked` has the indices of the rows to answer, and is all rows by default.
+    """
     every = np.arange(len(readings.samples))
     own = readings.columns(sensor.layout.columns)
     asked = every if asked is None else asked
@@ -212,7 +227,7 @@ def model_query(
 def answer(
     query: ModelQuery, models: ModelCache, method: str | None = None, explain: bool = False
 ) -> list[Prediction]:
-    """Returns one sensor's estimates as they are served."""
+    """Runs one sensor's models on a query, and returns the API's predictions. Nothing is stored."""
     sensor, choice = query.sensor, _choose(models, method)
     made = [
         responses.prediction(sensor, choice, time, batch, draft)
@@ -225,10 +240,10 @@ def answer(
 
 
 def _with_hints(query: ModelQuery, made: list[Prediction]) -> list[Prediction]:
-    """Adds advice to the reasons about an input that has never had a reading.
+    """Returns the predictions, with a hint in each reason about an input that was never read.
 
-    That is done where the input is named like the target of another sensor on the asset, whose
-    estimate was probably meant.
+    A hint is added only where the input is named like the target of another sensor on the asset,
+    whose estimate was probably meant.
     """
     unread = [one for own in made for one in own.reasons if one.code == Code.NO_HISTORY]
     if unread and query.context:
@@ -253,10 +268,10 @@ def _with_fast_inputs(query: ModelQuery, made: list[Answered]) -> list[Answered]
 def as_served(
     sensor: Sensor, answers: Sequence[Answered], own: bool, control: bool, present: int
 ) -> ServedBy:
-    """Converts answers to the form in which they are stored.
+    """Returns the sensor, and its answers in the form in which they are stored.
 
     `own` says that they are by the sensor's own method, and `control` that connectors may write
-    them out.
+    them out. `present` is the time of serving.
     """
     last_drawn = sensor.state.last_drawn or 0
     earlier: Counter[int] = Counter()  # several answers for one time must keep their order
@@ -297,15 +312,16 @@ def as_served(
 
 
 def _choose(models: ModelCache, method: str | None) -> Choice[Regressor]:
+    """Returns the regressor for `method`, or a choice of none if the sensor only diagnoses."""
     if method is None and models.settings.method in models.classifier_methods:
         return Choice(models.settings.method, None, (_ONLY_DIAGNOSES,))
     return models.regressor(method)
 
 
 def _rows_to_store(query: ModelQuery, made: list[Prediction]) -> list[int]:
-    """Returns the rows whose answers are stored: those with a value or one of the sensor's tags.
+    """Returns the rows whose answers are stored: those with an estimate or an input's reading.
 
-    A sample of other sensors' tags is no news for this one, and must not end its output.
+    A sample of only other sensors' tags is no news for this sensor, and must not end its output.
     """
     if all(one.value is not None for one in made):
         return list(range(len(made)))

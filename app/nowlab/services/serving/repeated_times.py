@@ -25,10 +25,11 @@ def each_as_sent(
     ask: Callable[[ModelQuery], list[Answer]],
     unanswered: Callable[[int, str, Reason], Answer],
 ) -> list[Answer]:
-    """Returns one answer for each row, from its own values, even where rows share a time.
+    """Returns an answer from `ask` for each row, by its own values even if rows share a time.
 
     Rows that agree with the first of their time are asked together, in round 0. The n-th row that
-    differs for a time is asked in round n, laid over the rows of round 0.
+    differs for a time is asked in round n, laid over the rows of round 0. Past MAX_REPEATS, a row
+    gets `unanswered`.
     """
     readings = query.readings
     if len(query) < 2 or not (differing := conflicts(readings)).any():

@@ -25,6 +25,7 @@ def prediction(
     batch: str,
     draft: Draft,
 ) -> public.Prediction:
+    """Applies a draft's adjustments, and returns the API's prediction for one sample."""
     estimate = draft.finished(sensor.layout)
     why = estimate.explanation
     return public.Prediction(
@@ -42,23 +43,26 @@ def prediction(
 
 
 def verdict_of(draft: Draft) -> public.Verdict | None:
+    """Returns the draft's fault diagnosis in the API's form, or None if it has none."""
     return public.Verdict(**_verdict(draft.verdict)) if draft.verdict else None
 
 
 def diagnosis(
     sensor: Sensor, choice: Choice[Model], time: int | None, batch: str, verdict: Diagnosis
 ) -> public.DiagnosisView:
+    """Returns a classifier's verdict on one sample as the API's diagnosis."""
     return public.DiagnosisView(
         **answer_fields(sensor, _name(choice), time, batch, verdict.reasons), **_verdict(verdict)
     )
 
 
 def no_prediction(sensor: Sensor, choice: Choice[Model], why: str) -> public.Prediction:
-    """Returns the bad answer to an item that was rejected."""
+    """Returns the bad prediction for a request's item that was rejected, with `why` as reason."""
     return prediction(sensor, choice, None, "", Draft(Estimate(None, None, None, _rejected(why))))
 
 
 def no_diagnosis(sensor: Sensor, choice: Choice[Model], why: str) -> public.DiagnosisView:
+    """Returns the "unknown" diagnosis for a request's item that was rejected."""
     return diagnosis(sensor, choice, None, "", Diagnosis("unknown", {}, (), _rejected(why)))
 
 
@@ -72,13 +76,14 @@ def unestimated(
 def undiagnosed(
     sensor: Sensor, choice: Choice[Model], time: int, batch: str, why: Reason
 ) -> public.DiagnosisView:
+    """Returns an "unknown" diagnosis for a sample that was not put to the classifier."""
     return diagnosis(sensor, choice, time, batch, Diagnosis("unknown", {}, (), (why,)))
 
 
 def add_reason(answer: public.Answer, reason: Reason) -> None:
-    """Adds a reason first among those of its severity, unless its code is there.
+    """Adds a reason to an answer and updates its status, unless it has that code already.
 
-    Updates the status.
+    The reason goes first among those of its severity.
     """
     if all(one.code != reason.code for one in answer.reasons):
         reasons = [public.ReasonView(**vars(reason)), *answer.reasons]
@@ -87,7 +92,7 @@ def add_reason(answer: public.Answer, reason: Reason) -> None:
 
 
 def add_scan_reason(answer: public.Answer, sensor: Sensor, reason: Reason) -> None:
-    """Adds the reason for a spectrum's bad scan, if the sensor depends on that spectrum.
+    """Adds the reason for a spectrum's bad scan to an answer, if the sensor depends on it.
 
     Where the spectrum is its own input, this replaces the answer's other reasons about it, and
     takes the gravest severity among them. Where an upstream sensor reads it, the reason is just
@@ -130,6 +135,7 @@ def _rejected(why: str) -> tuple[Reason, ...]:
 
 
 def _name(choice: Choice[Model]) -> public.ModelName:
+    """Returns the chosen method's name, and its version if a model is loaded."""
     version = choice.loaded.version.version if choice.loaded else None
     return public.ModelName(method=choice.method, version=version)
 
@@ -137,6 +143,7 @@ def _name(choice: Choice[Model]) -> public.ModelName:
 def answer_fields(
     sensor: Sensor, model: public.ModelName, time: int | None, batch: str, reasons: Sequence[Reason]
 ) -> dict[str, Any]:
+    """Returns the fields that predictions and diagnoses share, with a status from `reasons`."""
     return {
         "sensor": sensor.name,
         "time": None if time is None else to_datetime(time),
@@ -172,6 +179,7 @@ def _listed(reasons: Sequence[Reason]) -> list[dict[str, Any]]:
 
 
 def _verdict(verdict: Diagnosis) -> dict[str, Any]:
+    """Returns the API's fields of a diagnosis: the fault, probabilities and contributing tags."""
     return {
         "fault": verdict.fault,
         "probabilities": verdict.probabilities,
@@ -183,6 +191,7 @@ def _verdict(verdict: Diagnosis) -> dict[str, Any]:
 
 
 def _explanation(explanation: Explanation, offset: float) -> public.ExplanationView:
+    """Converts a model's explanation to the API's form, with `offset` as its smoothing."""
     return public.ExplanationView(
         baseline=explanation.baseline,
         contributions=dict(explanation.contributions),

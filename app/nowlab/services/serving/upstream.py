@@ -39,7 +39,7 @@ class UpstreamAnswer:
 
     @property
     def reasons(self) -> tuple[Reason, ...]:
-        """Gives one reason with the upstream's status, unless that is good."""
+        """Returns one reason that passes on the upstream sensor's status, or none if it is good."""
         if (status := self.estimate.status) == "good":
             return ()
         why = next(one for one in self.estimate.reasons if one.severity == status)
@@ -58,7 +58,7 @@ class SharedDrafts:
     def get(
         self, sensor: Sensor, question: Hashable, make: Callable[[], list[Draft]]
     ) -> list[Draft]:
-        """Returns `make()`, which is kept for the same question if the sensor feeds another."""
+        """Returns `make()`, cached by sensor and `question` if the sensor feeds another."""
         if sensor.id not in self._feeding:
             return make()
         if (key := (sensor.id, question)) not in self._made:
@@ -89,7 +89,7 @@ def with_answers(rows: Rows, at: Ints, answers: Sequence[Sequence[UpstreamAnswer
 def passed_down(
     model: Regressor, estimate: Estimate, answers: Sequence[UpstreamAnswer]
 ) -> tuple[Estimate, Adjustment]:
-    """Returns the estimate, and an adjustment for the upstream sensors' status and intervals.
+    """Returns a fed sensor's estimate, and an adjustment for upstream statuses and intervals.
 
     The heading also gets each upstream estimate's remaining move, times its gain. If an upstream
     sensor has no value, the estimate has none either.
