@@ -38,6 +38,7 @@ class TagSeries(NamedTuple):
     texts: Texts | None = None  # what a category reads in place of the number, or None
 
     def rows(self, which: slice | Ints | Bools) -> "TagSeries":
+        """Returns the reports that a slice, an index array or a mask selects."""
         texts = None if self.texts is None else self.texts[which]
         return TagSeries(self.times[which], self.values[which], texts)
 
@@ -46,7 +47,10 @@ class TagSeries(NamedTuple):
         return self.rows(slice(*self.times.searchsorted([start, end])))
 
     def as_read(self, tag: KeptTag, codes: TextCodes) -> "TagSeries":
-        """Returns the readings that a tag stores. A category's texts are added to `codes`."""
+        """Returns the series as `tag` stores it: a category's texts become numeric codes.
+
+        The texts are also added to `codes`.
+        """
         if self.texts is None or not tag.is_category:
             return self
         known = {text: codes.reading(text) for text in set(self.texts) if text is not None}
@@ -67,9 +71,11 @@ class SourceReadings:
 
     @property
     def bad_counts(self) -> Counter[str]:
+        """Returns the number of bad rows for each kind of defect."""
         return Counter({why: len(times) for why, times in self.bad_rows.items()})
 
     def of(self, tag: KeptTag) -> TagSeries | None:
+        """Returns the series that was read for the tag's address, or None."""
         return self.series.get(tag_key(tag.address))
 
 
@@ -81,7 +87,7 @@ class ReadingSource(Protocol):
     period: int | None
 
     def start(self, zone: ZoneInfo) -> int:
-        """Returns where its first poll begins for an asset with no samples."""
+        """Returns the time at which the source's first poll begins for an asset with no samples."""
 
     def zone_for(self, own: ZoneInfo) -> ZoneInfo:
         """Returns the time zone to read in, for an asset whose zone is `own`.
@@ -90,9 +96,12 @@ class ReadingSource(Protocol):
         """
 
     def first_time(self, zone: ZoneInfo) -> int | None:
-        """Returns a time before which it has nothing, or None if it is empty."""
+        """Returns a time before which the source has no readings, or None if it is empty."""
 
     def read(
         self, tags: Collection[KeptTag], start: int, end: int, zone: ZoneInfo, limit: float
     ) -> SourceReadings:
-        """Reads from `start` up to, but without, `end`. Past `limit` it raises TooManyReadings."""
+        """Reads the tags from `start` up to, but without, `end`.
+
+        Raises TooManyReadingsError if there are more than `limit` readings.
+        """

@@ -20,7 +20,7 @@ KEPT_FETCHES = 20  # that have ended, for each asset
 
 
 def list_sources(context: ServiceContext, allowed: Collection[str] | None) -> SourceList:
-    """Returns the running sources. A key that is limited to some sensors is shown no tags."""
+    """Returns the running sources of readings, with their tags unless `allowed` limits the key."""
     with context.database.read() as connection:
         found = _running_sources(connection)
     places = {one.name: ReadingsPlace.model_validate(one.place) for one in found}
@@ -35,7 +35,10 @@ def list_sources(context: ServiceContext, allowed: Collection[str] | None) -> So
 def request_fetch(
     context: ServiceContext, actor: str, allowed: Collection[str] | None, request: FetchRequest
 ) -> FetchList:
-    """Begins a fetch for each source. The same request again gets those that are still running."""
+    """Queues a fetch of history from the named source, or from each running one; returns them.
+
+    If the same fetch is still running, it is returned instead. Old ended fetches are deleted.
+    """
     with context.database.write() as connection:
         sensor = context.sensor(connection, request.sensor, lock=True)
         asset = context.asset(connection, sensor.state.asset)
@@ -71,6 +74,7 @@ def request_fetch(
 def list_fetches(
     context: ServiceContext, allowed: Collection[str] | None, sensor: str | None
 ) -> FetchList:
+    """Lists the fetches of a sensor's asset, or of all assets, as far as `allowed` covers them."""
     with context.database.read() as connection:
         own = {"asset_id": context.sensor(connection, sensor).state.asset.id} if sensor else {}
         return FetchList(fetches=_views(context, connection, allowed, **own))
@@ -79,7 +83,7 @@ def list_fetches(
 def cancel_fetch(
     context: ServiceContext, actor: str, allowed: Collection[str] | None, fetch_id: int
 ) -> FetchView:
-    """Stops a fetch. What it has stored stays, until its import is undone."""
+    """Cancels a running fetch, and returns it. Its samples stay until its import is undone."""
     with context.database.write() as connection:
         for view in _views(context, connection, None, id=fetch_id):
             if not _views(context, connection, allowed, id=fetch_id):
@@ -93,6 +97,7 @@ def cancel_fetch(
 
 
 def _running_sources(connection: Connection) -> list[StoredSource]:
+    """Returns the sources of readings whose connector is neither stopped nor gone."""
     states = connector_states.list_all(connection)
     alive = {one.name for one in states if one.state not in ("stopped", "gone")}
     found = source_places.list_of_kind(connection, "readings")
@@ -116,7 +121,7 @@ def _chosen(sources: list[StoredSource], name: str | None) -> list[str]:
 def _views(
     context: ServiceContext, connection: Connection, allowed: Collection[str] | None, **fields: int
 ) -> list[FetchView]:
-    """Returns views of the matching fetches, on the assets that the caller may see."""
+    """Returns views of the fetches with these `fields`, on the assets that `allowed` covers."""
     running, views = {one.name for one in _running_sources(connection)}, []
     for fetch in fetch_log.find(connection, **fields):
         state = assets.get(connection, fetch.asset_id)
@@ -126,6 +131,10 @@ def _views(
 
 
 def _view(fetch: StoredFetch, asset: Asset, running: Collection[str]) -> FetchView:
+    """Returns a fetch as the API shows it, with its progress and the tags not found so far.
+
+    `running` names the sources whose connectors run.
+    """
     tally, start = fetch.tally, fetch.tally.get("first", fetch.start_time)
     share = (fetch.reached - start) / max((fetch.end_time or now()) - start, 1)
     stopped = fetch.state == "running" and fetch.source not in running

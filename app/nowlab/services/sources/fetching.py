@@ -66,10 +66,10 @@ class HistoryFetcher:
         self._unread_since: dict[str, float] = {}  # by address, on the monotonic clock
 
     def step(self) -> Taken | None:
-        """Imports the next piece of history. Returns None if no fetch is running.
+        """Imports the next piece of history, and returns its counts, or None if no fetch runs.
 
-        If the piece is too large or times out, the next step tries a shorter one. Any other failure
-        is stored with the fetch, and raised.
+        If the piece is too large or times out, the next step tries a shorter piece. Any other
+        failure is stored with the fetch, and raised.
         """
         with self._database.read() as connection:
             running = fetch_log.find(connection, source=self._source.name, state="running")
@@ -159,7 +159,7 @@ class HistoryFetcher:
     def _wait_for(
         self, unread: dict[str, str], readings: SourceReadings, start: int, end: int
     ) -> None:
-        """Raises, so that the piece is tried again, while a tag is `unread` but may come back.
+        """Raises SourceError while a tag is `unread` but may come back, so the piece is retried.
 
         After PATIENCE_SECONDS it gives up on the tag, and adds the missing range to the bad rows.
         """
@@ -201,6 +201,10 @@ class HistoryFetcher:
         tally["kept_readings"] = tally.get("kept_readings", 0) + kept
 
         def advance(connection: Connection, piece: PendingImport | None) -> None:
+            """Stores the fetch's new position and tally, and joins `piece` to the fetch's import.
+
+            Raises _FetchMovedError if the fetch was cancelled or taken over.
+            """
             import_id = fetch.import_id
             if piece and piece.import_id and piece.staged.changes_samples:
                 import_id = import_parts.join(connection, import_id, piece.import_id)
@@ -225,10 +229,10 @@ class HistoryFetcher:
     def _samples(
         self, asset: Asset, reports: Reports, known: Reports, span: tuple[int, int], replace: bool
     ) -> tuple[SampleSet, int]:
-        """Lays the reports out as samples, with a column for each tag of `known`.
+        """Returns the reports as samples, a column per tag of `known`, and a count of conflicts.
 
-        `known` is `reports` with each tag's last earlier report in front. Unless `replace` is set,
-        a reading that differs from a stored one is blanked. Also returns how many were.
+        `known` is `reports` with each tag's last earlier report in front. A conflict is a reading
+        that differs from the stored one: it is blanked and counted, unless `replace` is set.
         """
         if not known:
             return SampleSet.empty(0), 0
@@ -270,7 +274,7 @@ class HistoryFetcher:
                 self._move_place(connection, *fetch_log.find(connection, id=fetch.id))
 
     def _move_place(self, connection: Connection, fetch: StoredFetch) -> None:
-        """Has the polls go on just after the newest row that a finished fetch has read.
+        """Stores that the asset's polls resume just after the newest row that the fetch read.
 
         The fetch's end would not do, since the source may be behind.
         """
@@ -281,7 +285,7 @@ class HistoryFetcher:
             place.save(connection, fetch.source)
 
     def _hand_over(self, asset: Asset, end: int) -> None:
-        """Reports the last fetched sample as events, so that live samples carry its values on."""
+        """Ingests the last stored sample before `end` as tag events, for live samples to hold."""
         with self._database.read() as connection:
             place = ReadingsPlace.load(connection, self._source.name)
         last = {
@@ -301,7 +305,7 @@ class HistoryFetcher:
 
 
 def _after(earlier: Reports, reports: Reports) -> Reports:
-    """Puts each tag's earlier report before its new ones. Tags with neither are left out."""
+    """Returns `reports` with each tag's `earlier` report in front, omitting tags with neither."""
     known = {tag: one for tag, one in reports.items() if len(one.times)}
     for tag, last in earlier.items():
         own = known.get(tag, last.rows(slice(0)))
@@ -312,7 +316,7 @@ def _after(earlier: Reports, reports: Reports) -> Reports:
 def _tallied(
     fetch: StoredFetch, readings: SourceReadings, reports: Reports, span: tuple[int, int]
 ) -> dict[str, Any]:
-    """Returns a fetch's tally with one more piece."""
+    """Returns a copy of a fetch's tally with one piece's bad rows, tags and times added."""
     tally, bad_rows = dict(fetch.tally), Counter(fetch.tally.get("bad_rows", {}))
     bad_rows.update(readings.bad_counts)
     tally["bad_rows"] = dict(bad_rows.most_common(MAX_KINDS_OF_BAD_ROWS))
@@ -325,6 +329,7 @@ def _tallied(
 
 
 def _as_file(samples: SampleSet, tags: list[str], codes: TextCodes) -> FileData:
+    """Wraps samples as the data of a file with no lab results, so that they can be imported."""
     categories = dict.fromkeys(tags[:1], codes)  # all texts are stored alike, whoever's they are
     table = Table(samples.times, tuple(tags), samples.values, categories=categories)
     columns = {name: at for at, name in enumerate(tags)}

@@ -68,9 +68,11 @@ def mirror_results(
     found: ResultRows,
     complete: bool,
 ) -> Mirrored:
-    """Stores what differs. If the rows are `complete`, results that have vanished are retracted.
+    """Corrects, adds and retracts a sensor's lab results so that they match a LIMS's rows.
 
-    The first of `actors` is the source's name. The others may be former names of it.
+    Returns the number of changes, and the refusals. If the rows are `complete`, results that have
+    vanished are retracted. The first of `actors` is the source's name, and the others may be its
+    former names.
     """
     actor = actors[0]
     with context.database.read() as connection:
@@ -96,7 +98,7 @@ class _ResultPlan:
     def __init__(
         self, connection: Connection, sensor: Sensor, actors: Sequence[str], found: ResultRows
     ) -> None:
-        """Reads the stored results that have the rows' ids, and all others from their time on.
+        """Reads the stored results with the rows' ids, and all others from the first row's time.
 
         `actors` are the source's name, and then names that it may have had before. Strangers are
         results with other ids, which this source has never touched.
@@ -128,15 +130,16 @@ class _ResultPlan:
                 self._imported |= {key for key, one in marks_from(stored).items() if one == ENTERED}
 
     def _is_new(self, row: ResultRow) -> bool:
+        """Says whether no stored result has the row's id."""
         return row.id not in self._stored
 
     def _drawn(self, row: ResultRow) -> int:
-        """Returns a row's time as another source may have stored it, such as without seconds."""
+        """Returns a row's time, or the stored result's time if they differ only by rounding."""
         time = row.time or 0
         return self._stored_times.get(time, time) if _is_the_labs(row) else time
 
     def _former(self, names: Collection[str]) -> set[str]:
-        """Returns the `names` that this source really had: those that stored one of these rows."""
+        """Returns those of the possible former `names` under which one of these rows was stored."""
         return {
             one.actor
             for row in (self._rows if names else ())
@@ -180,7 +183,10 @@ class _ResultPlan:
                 yield from self._retraction(result)
 
     def _fields(self, row: ResultRow) -> dict[str, Any]:
-        """Returns what a row says, by the stored names. It is empty if the row has no value."""
+        """Returns a row's contents under the stored field names, or {} if it has no valid value.
+
+        An invalid value is also recorded in `refused`, unless the row is retracted.
+        """
         try:
             measured = lab_value(row.value)
         except InvalidError as error:
@@ -196,7 +202,7 @@ class _ResultPlan:
     def _changes(
         self, result: StoredResult, row: ResultRow, fields: dict[str, Any]
     ) -> Iterator[_Message]:
-        """Yields the restore and the correction that a stored result's row calls for, if any.
+        """Yields the labels that restore and correct a stored result to match its row, if needed.
 
         A row that says what this source last said yields nothing, so a person's edit stays. The
         exception is a result that this source itself retracted, which is restored.
@@ -241,6 +247,7 @@ class _ResultPlan:
         return None
 
     def _retraction(self, result: StoredResult) -> Iterator[_Message]:
+        """Yields the label that retracts a result, or nothing if it is retracted already."""
         if not result.retracted:
             revision = len(self._revisions[result.key])
             yield {"id": result.id, "action": "retract", "revision": revision}
@@ -251,7 +258,7 @@ class _ResultPlan:
 
 
 def _purged_before(left: Sequence[int], gone: Sequence[int]) -> int:
-    """Returns the time before which vanished results were purged for age, and not deleted.
+    """Returns the time before which vanished results count as purged for age, not as deleted.
 
     `left` are the sorted times of the results that the LIMS still has, and `gone` of those that it
     has lost. It picks the time in `left` with the most gone before it, less PURGED_FOR_EACH_LEFT
@@ -262,6 +269,7 @@ def _purged_before(left: Sequence[int], gone: Sequence[int]) -> int:
 
 
 def _is_the_labs(row: ResultRow) -> bool:
+    """Says whether a row is the lab's own result, not an analyser's."""
     return not sampling(row.time, row.end, row.source)["source"]
 
 
@@ -274,6 +282,7 @@ def _says(content: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
 
 
 def _label(row: ResultRow) -> _Message:
+    """Converts a LIMS's row to a label as `POST /labels` takes it."""
     times = {name: to_datetime(at) for name in ("time", "end") if (at := getattr(row, name))}
     source = None if row.source is None else row.source or LAB
     return {"id": row.id, "value": row.value, "source": source, "batch": row.batch, **times}

@@ -15,6 +15,8 @@ from nowlab_storage.historian import source_places
 
 
 class ReadingsPlace(BaseModel):
+    """A source's stored polling state: where each asset's next poll begins, its tags and gaps."""
+
     since: dict[int, int] | None = None  # by asset: where its next poll begins
     tags: list[str] = []  # that the source has given: all that are read, and some others
     holes: dict[int, dict[str, int]] = {}  # by asset and address: since when it could not be read
@@ -27,7 +29,11 @@ class ReadingsPlace(BaseModel):
         source_places.set_place(connection, source, self.model_dump(mode="json"))
 
     def since_for(self, asset: Asset, source: ReadingSource) -> int:
-        """Returns where an asset's next poll begins. A new one goes on from its newest sample."""
+        """Returns the time at which an asset's next poll begins.
+
+        An asset that was never polled goes on from its newest sample. With no samples it begins at
+        the source's start on the source's first poll, and otherwise one overlap ago.
+        """
         if self.since and asset.id in self.since:
             return self.since[asset.id]
         if asset.state.last_sample is not None:
@@ -35,25 +41,25 @@ class ReadingsPlace(BaseModel):
         return source.start(asset.layout.zone) if self.since is None else now() - source.overlap
 
     def unread(self, tags: Iterable[KeptTag], readings: SourceReadings) -> dict[str, str]:
-        """Returns, by address, why tags of a source with a `period` could not be read.
+        """Returns, by address, why each tag could not be read from a source with a `period`.
 
         Such a source names its tags even when they have no values. So a tag that it named before,
-        and no longer does, counts too.
+        and no longer does, counts as unread too.
         """
         gone = set(map(tag_key, self.tags)) - set(map(tag_key, readings.names))
         lost = (tag.address for tag in tags if tag_key(tag.address) in gone)
         return readings.unread | dict.fromkeys(lost, "It was not found.")
 
     def note_holes(self, asset: Asset, unread: Container[str], start: int) -> None:
-        """Notes that the asset's `unread` tags lack readings from `start`, unless noted already."""
+        """Records that the asset's `unread` tags have a gap from `start`, unless one is open."""
         for tag in asset.layout.fed_tags:
             if tag.address in unread:
                 self.holes.setdefault(asset.id, {}).setdefault(tag.address, start)
 
     def take_holes(self, asset: Asset, unread: Container[str]) -> int:
-        """Forgets the missing ranges of tags that can be read again; returns their first start.
+        """Removes the gaps of the tags that are no longer `unread`; returns their earliest start.
 
-        That is LATEST if there are none.
+        That is LATEST if there are no such gaps.
         """
         holes = self.holes.pop(asset.id, {})
         if left := {address: start for address, start in holes.items() if address in unread}:
@@ -61,7 +67,7 @@ class ReadingsPlace(BaseModel):
         return min((holes[address] for address in holes.keys() - left.keys()), default=LATEST)
 
     def note_tags(self, readings: SourceReadings) -> None:
-        """Remembers the names of the source's tags: all that are read, and others up to a limit."""
+        """Adds the source's new tag names to `tags`: all that are read, others up to MAX_TAGS."""
         new = sorted(readings.names.difference(self.tags))
         read = [name for name in new if tag_key(name) in readings.series]
         others = [name for name in new if tag_key(name) not in readings.series]

@@ -50,7 +50,10 @@ class ReadingPoller:
         self._delivered: dict[ZoneInfo, tuple[object, SourceReadings]] = {}
 
     def poll(self) -> Taken | None:
-        """Reads and stores what is new. Returns None if no asset is ready to be fed."""
+        """Reads and stores the source's new readings, and returns the counts.
+
+        Returns None if no asset is ready to be fed.
+        """
         assets = fed_assets(self._source, self._ingest.router.directory())
         place, waiting, caught_up = self._resume(assets)
         groups = defaultdict(list)
@@ -65,10 +68,10 @@ class ReadingPoller:
         return Taken(sum(one.stored for one in each), bad_rows, problems)
 
     def _resume(self, assets: dict[int, Asset]) -> tuple[ReadingsPlace, set[int], set[int]]:
-        """Returns where each asset's poll begins, and two sets of asset ids.
+        """Saves where each asset's poll begins; returns that, and the waiting and caught-up ids.
 
-        The first set must wait, since a fetch of their backlog is running. For the second that
-        fetch has just ended, and its record is removed. A cancelled backlog is skipped.
+        An asset is waiting while a fetch of its backlog runs. It has caught up if that fetch has
+        just ended, and the fetch's record is then removed. A cancelled backlog is skipped.
         """
         source, settled = self._source, now() - self._source.overlap
         with self._database.read() as connection:
@@ -89,10 +92,10 @@ class ReadingPoller:
     def _poll_group(
         self, place: ReadingsPlace, zone: ZoneInfo, assets: Sequence[Asset], caught_up: set[int]
     ) -> Taken:
-        """Reads and stores what is new for the assets of one zone, and saves how far they are.
+        """Reads and stores new readings for one time zone's assets, and saves their positions.
 
-        An asset with too large a backlog gets a fetch instead, unless it has just `caught_up` by
-        one. A tag that can be read again after an error gets a fetch of the range that it missed.
+        An asset with too large a backlog gets a fetch instead, unless it has just `caught_up` by a
+        fetch. A tag that can be read again after an error gets a fetch of the range that it missed.
         """
         source, since = self._source, place.since or {}
         recent = now() - source.overlap - BEHIND
@@ -137,7 +140,10 @@ class ReadingPoller:
         since: dict[int, int],
         readings: SourceReadings,
     ) -> Taken:
-        """Stores the readings as events, without those that the last poll delivered."""
+        """Ingests the readings that the last poll did not have as events, and returns the counts.
+
+        It remembers these readings, for the next poll to compare with.
+        """
         settings = [asset.layout.revision for asset in assets]
         earlier_settings, earlier = self._delivered.get(zone, (None, SourceReadings()))
         known = earlier.series if settings == earlier_settings else {}
@@ -155,7 +161,10 @@ class ReadingPoller:
         return Taken(len(events), +Counter(bad_rows), readings.problems)
 
     def _events(self, asset: Asset, since: int, news: SourceReadings) -> Iterator[TagEvent]:
-        """Yields an asset's new readings as events."""
+        """Yields an event for each of the asset's readings in `news` from `since` on.
+
+        For a source with a `period`, it skips the readings that are stored already.
+        """
         period = self._source.period
         hold = period and SAMPLED_HOLD * period
         stored = self._sampled_before(asset, since) if period else None
@@ -172,7 +181,7 @@ class ReadingPoller:
                 yield TagEvent(0, (tag.name,), time, value, hold=hold, text=text, asset=asset.id)
 
     def _sampled_before(self, asset: Asset, since: int) -> SampleSet:
-        """Returns the samples that are stored already for the overlap, which is read again.
+        """Returns the stored samples of the overlap after `since`, which the poll reads again.
 
         Their values must stay: on a second read the source would interpolate toward a newer one.
         """

@@ -24,7 +24,7 @@ class ResultSource(Protocol):
     recheck: int  # between reads of everything
 
     def read(self, since: int | None, zone: ZoneInfo) -> ResultRows:
-        """Returns the rows that were changed from a time on, or all."""
+        """Returns the rows that were changed from `since` on, or all rows if that is None."""
 
 
 class _ResultsPlace(BaseModel):
@@ -50,6 +50,7 @@ def known_sources(connection: Connection, sensor: str) -> list[KnownSource]:
 
 
 def source_name(actor: str, sensor: str) -> str:
+    """Returns the name under which a result source's polling state is stored for a sensor."""
     return f"{actor} for {sensor}"
 
 
@@ -60,7 +61,7 @@ class ResultPoller:
         self._refused: dict[str, str] = {}
 
     def poll(self) -> Taken:
-        """Reads the rows that have changed, or all if a recheck is due, and mirrors them."""
+        """Reads the changed rows, or all if needed, and makes the stored lab results match them."""
         try:
             return self._poll(everything=False)
         except NeedsAllRowsError:
@@ -69,8 +70,8 @@ class ResultPoller:
     def _actors(self) -> list[str]:
         """Returns this source's name, and then the names that it may have had before a rename.
 
-        Those are of the sensor's known sources that have the same query, or whose connector is
-        gone.
+        Those are the names of the sensor's known sources that have the same query, or whose
+        connector is gone.
         """
         source = self._source
         with self._context.database.read() as connection:

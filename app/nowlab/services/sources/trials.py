@@ -34,7 +34,10 @@ _UTC = ZoneInfo("UTC")
 
 
 def try_readings(ingest: EventIngest, source: ReadingSource) -> list[Remark]:
-    """Reads a source's recent readings, and says which sensors they would feed."""
+    """Reads a source's recent readings as a test, and returns remarks on what they would feed.
+
+    Each remark is a text, and whether all is well. Nothing is stored.
+    """
     directory, groups = ingest.router.directory(), defaultdict(list)
     for asset in fed_assets(source, directory).values():
         groups[source.zone_for(asset.layout.zone)].append(asset)
@@ -55,7 +58,10 @@ def try_readings(ingest: EventIngest, source: ReadingSource) -> list[Remark]:
 
 
 def try_results(context: ServiceContext, source: ResultSource) -> list[Remark]:
-    """Reads a source's results, and says how many are valid and why the others are not."""
+    """Reads a source's lab results as a test, and returns remarks on the valid and bad rows.
+
+    Each remark is a text, and whether all is well. Nothing is stored.
+    """
     with context.database.read() as connection:
         sensor = Sensor.find(connection, source.sensor)
     zone = sensor.layout.zone if sensor else _UTC
@@ -85,7 +91,7 @@ def _recent(
 ) -> tuple[int, SourceReadings]:
     """Reads ever longer spans of LOOK_BACK until one has readings; returns span and readings.
 
-    If a span has too many, it reads the last sixtieth of it.
+    If a span has too many readings, it reads only the span's last sixtieth.
     """
     tags = [tag for asset in assets for tag in asset.layout.fed_tags]
     span, found = LOOK_BACK[0], SourceReadings()
@@ -103,7 +109,7 @@ def _recent(
 def _of_asset(
     source: ReadingSource, asset: Asset, found: SourceReadings, place: ReadingsPlace
 ) -> Iterator[Remark]:
-    """Yields remarks on what the source has for one asset."""
+    """Yields remarks on one asset: where its polls would start, and each tag's last reading."""
     name, zone = asset.name or min(asset.layout.sensors, default=""), asset.layout.zone
     own = {tag: found.of(tag) for tag in asset.layout.fed_tags}
     given = {tag: series for tag, series in own.items() if series and len(series.times)}
@@ -120,12 +126,14 @@ def _of_asset(
 
 
 def _last(series: TagSeries) -> str:
+    """Returns a series' last reading as text: a category's name, a number, or "bad"."""
     if series.texts is not None and series.texts[-1]:
         return repr(series.texts[-1])
     return "bad" if math.isnan(series.values[-1]) else f"{series.values[-1]:.6g}"
 
 
 def _some(names: Sequence[str]) -> str:
+    """Joins the first SHOWN names with commas, and says how many more there are."""
     return ", ".join(names[:SHOWN]) + (
         f" and {len(names) - SHOWN} more" if len(names) > SHOWN else ""
     )
