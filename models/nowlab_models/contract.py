@@ -67,7 +67,7 @@ class Model(ABC):
     @property
     @abstractmethod
     def window(self) -> int:
-        """Returns how many rows an answer may look at, its own included.
+        """Returns how many rows one answer may read, including the row that is asked about.
 
         It is at most MAX_WINDOW.
         """
@@ -79,9 +79,9 @@ class Model(ABC):
 
     @property
     def reach(self) -> float:
-        """Returns the seconds that `window` rows should span.
+        """Returns the seconds of history that an answer's `window` rows should span.
 
-        If they span less, it gets MAX_WINDOW.
+        If they span less, the service passes MAX_WINDOW rows instead.
         """
         return 0.0
 
@@ -96,12 +96,12 @@ class Regressor(Model):
     @property
     @abstractmethod
     def tuned_on(self) -> int:
-        """Returns how many lab results its tuning saw, which changes exactly when it is retuned."""
+        """Returns the number of lab results at the last tuning, so it changes just at a retune."""
 
     @property
     @abstractmethod
     def suspects(self) -> Mapping[int, str]:
-        """Returns a sentence about each lab result that it distrusts, by its key."""
+        """Returns why the model distrusts each suspect lab result, by the result's key."""
 
     @abstractmethod
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
@@ -119,16 +119,16 @@ class Regressor(Model):
 
     @abstractmethod
     def trial_errors(self) -> Mapping[int, float]:
-        """Returns the leave-one-out error of its settings on each recent result, by its key."""
+        """Returns the model's leave-one-out error on each recent lab result, by result key."""
 
     @property
     def uncategorised(self) -> Collection[int]:
-        """Returns the keys of the results whose category has no offset, so are not learned."""
+        """Returns the keys of the results not learned because their category has no offset."""
         return ()
 
     @property
     def memory(self) -> float:
-        """Returns the seconds for which a sample usually acts, if that outlasts its `window`."""
+        """Returns the seconds for which a sample usually acts, if beyond `window`, or else 0."""
         return 0.0
 
     def recalling(
@@ -144,7 +144,7 @@ class Regressor(Model):
 
     @property
     def estimated_gains(self) -> Mapping[str, float]:
-        """Returns the gain of each of `spec.estimated`, by its name."""
+        """Returns the gain of each input that is an upstream sensor's estimate, by input name."""
         return {}
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
@@ -152,7 +152,10 @@ class Regressor(Model):
         return [one.value for one in self.estimate(rows, at, method)]
 
     def past_errors(self) -> Mapping[int, float]:
-        """Returns the error that was made on each result before it arrived, by its key."""
+        """Returns the error made on each lab result before it arrived, by the result's key.
+
+        By default these are the leave-one-out errors.
+        """
         return self.trial_errors()
 
     def hold(
@@ -177,9 +180,9 @@ class Regressor(Model):
         raise NotApplicableError("This kind of model has no steady-state gains.")
 
     def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
-        """Returns the response to steps at row `index`.
+        """Returns how the estimate would respond if the inputs were stepped at row `index`.
 
-        `changes` has one for each of `spec.steppable`, in engineering units.
+        `changes` has a step for each input of `spec.steppable`, in engineering units.
         """
         raise NotApplicableError("This kind of model has no response to a step.")
 
@@ -188,7 +191,7 @@ class Regressor(Model):
         raise NotApplicableError("Only a linear method has an equation.")
 
     def usual_scan(self, name: str, method: str) -> UsualScan:
-        """Returns what it has learned of one of its spectra."""
+        """Returns the usual band of the spectrum `name`, and each channel's influence."""
         raise NotApplicableError("This model reads no spectrum.")
 
 
@@ -209,6 +212,7 @@ class ModelWrapper(Model):
 
     @property
     def reach(self) -> float:
+        """Returns the inner model's reach in seconds, scaled to this wrapper's window."""
         return self.inner.reach * self.window / self.inner.window
 
     def summary(self) -> ModelSummary:
@@ -226,6 +230,7 @@ class RegressorWrapper(ModelWrapper, Regressor):
         return history
 
     def absorb(self, history: History, results: Sequence[LabResult], learn: bool = True) -> Self:
+        """Returns a copy whose inner regressor has learned the results, on transformed history."""
         return replace(self, inner=self.inner.absorb(self.history(history), results, learn))
 
     def hold(
@@ -235,6 +240,7 @@ class RegressorWrapper(ModelWrapper, Regressor):
         resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> Self:
+        """Returns a copy whose inner regressor keeps its gains, and moves only its bias."""
         earlier = before.inner if isinstance(before, type(self)) else None
         return replace(self, inner=self.inner.hold(self.history(history), results, resets, earlier))
 

@@ -40,8 +40,8 @@ def to_plain(model: Model) -> PlainModel:
 def from_plain(plain: PlainModel, lean: bool = False) -> Model:
     """Rebuilds a model from its plain form. Raises ValueError if that is of another format.
 
-    A `lean` one has None in the fields that are marked FOR_LEARNING. It answers as the whole model
-    does, but it cannot absorb or hold, and its summary may lack the pseudo-labels.
+    A `lean` model has None in the fields that are marked FOR_LEARNING. It answers as the whole
+    model does, but it cannot absorb or hold, and its summary may lack the pseudo-labels.
     """
     if plain["format"] != FORMAT:
         raise ValueError(f"it has format {plain['format']}, not {FORMAT}")
@@ -102,7 +102,10 @@ class _Encoder:
 def _decode(
     arrays: list[np.ndarray], records: list[object], lean: bool, tagged: dict[str, Any]
 ) -> Any:
-    """Rebuilds the value of one JSON object that `_Encoder` wrote."""
+    """Rebuilds the value of one JSON object that `_Encoder` wrote.
+
+    Each new record is appended to `records`, for later references to it.
+    """
     [(kind, content)] = tagged.items()
     match kind:
         case "array":
@@ -124,6 +127,7 @@ def _decode(
 
 @cache
 def _for_learning(kind: Any) -> dict[str, None]:
+    """Returns None for each of a class's fields that are marked FOR_LEARNING, by field name."""
     own = fields(kind) if is_dataclass(kind) else ()
     return {field.name: None for field in own if field.metadata == FOR_LEARNING}
 
@@ -145,7 +149,10 @@ def _class_name(kind: type) -> str:
 
 @cache
 def _classes() -> dict[str, Any]:
-    """Returns the classes that a stored model may name: the methods' imported record types."""
+    """Returns the classes that a stored model may name, by stored name.
+
+    They are the imported dataclasses and named tuples of this package and of the plug-ins.
+    """
     packages = {name.partition(".")[0] for name in (_PACKAGE, *PLUGIN_MODULES)}
     return {
         _class_name(kind): kind

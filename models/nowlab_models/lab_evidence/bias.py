@@ -22,11 +22,10 @@ class Biases:
 
 
 def follow_bias(errors: Floats, counted: Bools, withheld: Ints, expected_share: float) -> Biases:
-    """Runs the bias update of each of k estimates, with the filter that would have helped it most.
+    """Returns the bias of each of k estimates, by the filter that would have helped it most.
 
     A filter is b += gain (error - b), for each of GAINS. Only a share of b is applied, from 0 to 1:
     the ridge regression, about `expected_share`, of each error on the b known when it was drawn.
-
     `errors` (n, k) are the lab less each estimate, and only the `counted` move the bias. `withheld`
     (n,) says how many results just before each were still in the lab when it was drawn.
     """

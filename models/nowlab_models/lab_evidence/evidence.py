@@ -60,7 +60,11 @@ class LabEvidence:
         return self.chance > TOLERATED_CHANCE
 
     def reasons(self, std: float, culprit: str | None) -> list[Reason]:
-        """Returns the reasons that lab results give an estimate with this uncalibrated std."""
+        """Returns an estimate's reasons for doubt, from the method's recent errors.
+
+        The last lab value may have done better, a large error may be likely, or the interval for
+        this uncalibrated `std` may be unusually wide. `culprit` is a tag to name as the cause.
+        """
         found = [BEHIND_LAST_LAB] * self.behind_last_lab
         if self.disagrees:
             message = (
@@ -78,10 +82,10 @@ class LabEvidence:
 def weigh_errors(
     spec: SensorSpec, record: ErrorRecord, before: LabEvidence | None = None
 ) -> LabEvidence:
-    """Calibrates the interval on past errors, and finds the chance that the next error is large.
+    """Returns the calibrated interval, the usual error, and the chance of a large next error.
 
-    The chance is the higher of two. Errors measured against the sensor's usual error show a
-    fault for as long as it lasts. The latest, measured against the interval that was served, show
+    The chance is the higher of two. Errors measured against the sensor's usual error show a fault
+    for as long as it lasts. The latest errors, measured against the interval that was served, show
     a drift sooner. A version that does not learn passes its evidence from `before` these results,
     and keeps the usual error of that time.
     """
@@ -102,7 +106,7 @@ def weigh_errors(
 
 
 def _usual(misses: Floats, stds: Floats) -> Usual:
-    """Finds the usual error from absolute errors (n,) and their stds, oldest first.
+    """Returns the usual 90% half-width and std, from absolute errors (n,) and stds, oldest first.
 
     It leaves out the newest results, and a closing run of large errors, which may be a fault.
     """
@@ -124,9 +128,10 @@ def _usual(misses: Floats, stds: Floats) -> Usual:
 
 
 def _chance(target: Tag, record: ErrorRecord, half_widths: Floats, half_width: float) -> float:
-    """Returns the chance that the next error exceeds LARGE_ERROR times `half_width`.
+    """Returns the probability that the next error exceeds LARGE_ERROR times `half_width`.
 
-    The filter reads the record's errors, which would lie within `half_widths` (n,) with no fault.
+    It runs the lab-result filter over the record's errors, which with no fault would lie within
+    `half_widths` (n,).
     """
     covariance = np.diag((half_widths / T_Q90) ** 2)
     stories = judge(target, record.labels, record.values, covariance).stories
@@ -136,12 +141,12 @@ def _chance(target: Tag, record: ErrorRecord, half_widths: Floats, half_width: f
 
 
 def blame(tag: str | None) -> str:
-    """Returns a sentence that tells the user to check this tag, or nothing if there is none."""
+    """Returns a sentence that tells the user to check this tag, or "" if `tag` is None."""
     return f" Check {tag}: the other tags do not bear it out." if tag else ""
 
 
 def _is_behind(record: ErrorRecord) -> bool:
-    """Returns whether recent absolute errors exceed those of the last lab value.
+    """Says whether the recent estimates were worse than repeating the last lab value.
 
     The excess must be both significant (1.3 standard errors) and large enough to matter.
     """

@@ -50,7 +50,7 @@ WRONG_CHANCES = np.array(
 
 
 class Misses(NamedTuple):
-    """What the filter is given of n results."""
+    """The filter's input: the standardised errors ("misses") of n lab results, and their flags."""
 
     misses: Floats  # (n,) if all earlier ones were sound
     effects: Floats  # (verdicts, n, n) on each miss, of a unit error or shift at an earlier result
@@ -64,7 +64,10 @@ class Misses(NamedTuple):
 
 
 class Stories(NamedTuple):
-    """The stories that are kept, indexed by their last two verdicts."""
+    """The hypotheses ("stories") that the filter keeps, indexed by their last two verdicts.
+
+    A story gives each lab result a verdict: sound, wrong, or a level shift.
+    """
 
     weights: Floats  # (stories, scales) probabilities
     verdicts: Ints  # (stories, n)
@@ -74,9 +77,10 @@ class Stories(NamedTuple):
 
 
 def weigh(given: Misses) -> tuple[Stories, Ints, Floats]:
-    """Runs the filter over all results, and returns the stories that are left at the end.
+    """Judges each lab result in turn as sound, wrong or a level shift, under several hypotheses.
 
-    With them come the likeliest story's verdicts and sizes, as (n, n) with a row after each result.
+    Returns the final hypotheses, then the likeliest one's verdicts and its sizes of errors and
+    shifts. Those two are (n, n), with a row for the state after each result.
     """
     count = len(given.misses)
     even, odd = (
@@ -97,7 +101,10 @@ def weigh(given: Misses) -> tuple[Stories, Ints, Floats]:
 
 @compiled
 def _run(given: Misses, old: Stories, new: Stories, verdicts: Ints, sizes: Floats) -> None:
-    """Advances the stories by each result, and records the likeliest in `verdicts` and `sizes`."""
+    """Runs the filter over all lab results, swapping the hypothesis buffers `old` and `new`.
+
+    After each result it writes the likeliest hypothesis into a row of `verdicts` and `sizes`.
+    """
     for row in range(len(given.misses)):
         likeliest = _advance(given, row, old, new)
         for earlier in range(row + 1):
@@ -108,7 +115,11 @@ def _run(given: Misses, old: Stories, new: Stories, verdicts: Ints, sizes: Float
 
 @compiled
 def _advance(given: Misses, row: int, old: Stories, new: Stories) -> int:
-    """Extends every story by each verdict on one result. Returns the likeliest new story."""
+    """Fills `new` with the `old` hypotheses, extended by each verdict on the result at `row`.
+
+    Hypotheses that end in the same two verdicts are merged, and the weights are normalised. Returns
+    the index of the likeliest new hypothesis.
+    """
     best, pulls, joint = np.zeros(STORIES), np.zeros(OPEN), np.zeros((3, len(SCALES)))
     new.weights.fill(0.0)
     for story in range(STORIES):
@@ -137,10 +148,11 @@ def _advance(given: Misses, row: int, old: Stories, new: Stories) -> int:
 
 @compiled
 def _miss(given: Misses, row: int, old: Stories, story: int, pulls: Floats) -> tuple[float, float]:
-    """Returns a result's miss less a story's earlier errors and shifts, and an added variance.
+    """Returns a result's residual under the hypothesis `story`, and its added variance.
 
-    That variance comes from the newest of their sizes, which are still uncertain. It fills `pulls`
-    with the covariance of the miss with each of those sizes.
+    The residual is the result's error less the effects of the earlier wrong results and shifts. The
+    variance comes from the newest of their sizes, which are still uncertain. It also fills `pulls`
+    with the residual's covariance with each of those sizes.
     """
     miss, doubt, verdicts = given.misses[row], 0.0, old.verdicts[story]
     for earlier in range(row):
@@ -159,11 +171,11 @@ def _miss(given: Misses, row: int, old: Stories, story: int, pulls: Floats) -> t
 def _fill_joint(
     given: Misses, row: int, old: Stories, story: int, miss: float, doubt: float, joint: Floats
 ) -> None:
-    """Fills `joint` (verdicts, scales) with the probability of the story going on in each way.
+    """Fills `joint` (verdicts, scales) with the probability of each way to extend a hypothesis.
 
-    Each is the story's weight at that error scale, times the chance of the verdict, times the
-    density of this `miss` under it. `doubt` is the variance that uncertain earlier sizes add to the
-    miss.
+    Each is the weight of the hypothesis `story` at that error scale, times the chance of the
+    verdict, times the density of the residual `miss` under that verdict. `doubt` is the variance
+    that uncertain earlier sizes add to the residual.
     """
     chances = WRONG_CHANCES[_last_fault(given, row - 1, old, story)]
     usual, far = 1 - SHIFT_CHANCE - chances.sum(), abs(miss) > given.far
@@ -196,7 +208,7 @@ def _fill_joint(
 
 @compiled
 def _last_fault(given: Misses, last: int, old: Stories, story: int) -> int:
-    """Returns the row of WRONG_CHANCES for what a story says of its last result.
+    """Returns the row of WRONG_CHANCES for how the hypothesis `story` judged the `last` result.
 
     That is 0 if it was not wrong, 2 for a wrong repeat, 3 for a misplaced decimal point, or else 1.
     """
@@ -219,10 +231,10 @@ def _learn(
     variance: float,
     pulls: Floats,
 ) -> None:
-    """Records a verdict in a story, and updates the sizes of its errors and shifts.
+    """Records a verdict in the hypothesis `story`, and updates its sizes of errors and shifts.
 
-    A sound result refines the OPEN newest sizes, by a Kalman step. A wrong one, a shift, or a bound
-    that the estimate keeps to adds its miss as a new size instead.
+    A sound result refines the OPEN newest sizes, by a Kalman step. A wrong result, a shift, or a
+    censored result that agrees with the estimate adds its residual `miss` as a new size instead.
     """
     sizes, unsettled, covariance = new.sizes[story], new.unsettled[story], new.covariance[story]
     unit = 1 / given.effects[verdict, row, row]
@@ -244,7 +256,10 @@ def _learn(
 
 @compiled
 def _copy(old: Stories, story: int, new: Stories, child: int, rows: int) -> None:
-    """Copies an old story, with its first `rows` verdicts, to the place `child` among the new."""
+    """Copies the hypothesis `story` of `old` to `child` of `new`, up to the result `rows`.
+
+    Its weights are not copied.
+    """
     for row in range(rows):
         new.verdicts[child, row] = old.verdicts[story, row]
         new.sizes[child, row] = old.sizes[story, row]
@@ -256,5 +271,5 @@ def _copy(old: Stories, story: int, new: Stories, child: int, rows: int) -> None
 
 @compiled
 def _student(x: float, scale: float) -> float:
-    """Returns the density of Student's t. It never quite reaches 0, so some story always lasts."""
+    """Returns Student's t density at `x` for this scale, plus 1e-290 so no weight reaches 0."""
     return float(PEAK / scale * (1 + (x / scale) ** 2 / TAILS) ** (-(TAILS + 1) / 2) + 1e-290)

@@ -21,7 +21,7 @@ LEAST_FACTOR = 0.05  # for a lab that rounds so coarsely that most errors are ne
 
 
 def remembered(scored: Bools) -> Bools:
-    """Returns which rows (n,) of a record stay: the newest, and the last that was scored."""
+    """Returns a mask (n,) of the rows to keep: the newest LOG_ROWS, and the last scored row."""
     kept = np.arange(len(scored))[::-1] < LOG_ROWS
     kept[np.flatnonzero(scored)[-1:]] = True
     return kept
@@ -43,16 +43,19 @@ class ErrorRecord:
         return ErrorRecord(*(getattr(self, field.name)[which] for field in fields(self)))
 
     def __add__(self, later: "ErrorRecord") -> "ErrorRecord":
+        """Returns this record followed by `later`, cut to the rows that `remembered` keeps."""
         pairs = ((getattr(self, f.name), getattr(later, f.name)) for f in fields(self)[1:])
         whole = ErrorRecord(self.labels + later.labels, *map(np.concatenate, pairs))
         return whole[remembered(whole.scored)]
 
     @property
     def errors(self) -> Floats:
+        """Returns each estimate minus its lab value."""
         return self.values - self.targets
 
     @property
     def last_lab_errors(self) -> Floats:
+        """Returns the errors that repeating the last lab value would have made."""
         return self.last_lab - self.targets
 
 
@@ -89,9 +92,9 @@ class Interval:
 
 
 def calibrate(record: ErrorRecord, coverage: float, latest: int = 0) -> tuple[Interval, float]:
-    """Finds the factor with which value ± factor * std would have covered this share of results.
+    """Returns the interval, value ± factor * std, that would have held `coverage` of the results.
 
-    It also returns the 90% factor before the `latest` results, without any rise in volatility.
+    The second value is the 90% factor before the `latest` results, without any rise in volatility.
     """
     scored = record[record.scored]
     variance_function = _fit_variance_function(scored)
@@ -103,6 +106,11 @@ def calibrate(record: ErrorRecord, coverage: float, latest: int = 0) -> tuple[In
     scores /= volatility[:-1]
 
     def factor(share: float, count: int, most: float = np.inf) -> float:
+        """Returns the half-width in stds that covers `share` of the first `count` scores.
+
+        It is scaled by the volatility at that point, capped at `most`, and is at least
+        LEAST_FACTOR.
+        """
         found = recent_quantile(scores[:count], share) * min(float(volatility[count]), most)
         return max(found, LEAST_FACTOR)
 
@@ -112,7 +120,10 @@ def calibrate(record: ErrorRecord, coverage: float, latest: int = 0) -> tuple[In
 
 
 def recent_quantile(scores: Floats, coverage: float) -> float:
-    """A conformal quantile in which old scores fade. With too few, the tail is extrapolated."""
+    """Returns the conformal `coverage` quantile of `scores`, with older scores weighing less.
+
+    With too few scores for that quantile, the tail is extrapolated.
+    """
     memory = FORGETTING ** np.arange(len(scores))[::-1]
     order = np.argsort(scores)
     covered = np.cumsum(memory[order]) / (memory.sum() + 0.7)
@@ -121,7 +132,7 @@ def recent_quantile(scores: Floats, coverage: float) -> float:
 
 
 def _fit_variance_function(record: ErrorRecord) -> VarianceFunction:
-    """The power of highest posterior density, given the recorded errors."""
+    """Fits how errors grow with the value, by choosing the most probable of POWERS."""
     targets = record.targets
     origin = natural_zero(targets, float(np.ptp(targets)) or 1.0)
     low, middle, high = np.quantile(targets, [0.1, 0.5, 1.0]).tolist()

@@ -13,6 +13,7 @@ class Ramp:
     duration: float = 0.0
 
     def at(self, time: float) -> float:
+        """Returns the bias at this time: `origin` before the ramp, `goal` after, linear between."""
         if time >= self.start + self.duration:
             return self.goal
         done = (time - self.start) / self.duration if time > self.start else 0.0
@@ -30,8 +31,9 @@ def limited(
 ) -> Ramp:
     """Returns the ramp on which the bias goes towards `wanted`, from where `before` is at `time`.
 
-    Its goal lies at most `steps` times `max_step` beyond what `before` had still to cover. A step
-    takes `ramp` seconds. With a `ramp` of 0 the first acts at once, and one more each `period`.
+    The goal lies at most `steps` times `max_step` beyond what `before` had still to cover. A step
+    takes `ramp` seconds. With a `ramp` of 0 the first step acts at once, and one more each
+    `period`.
     """
     origin, reach = before.at(time), steps * max_step if steps else 0.0
     goal = min(max(wanted, min(origin, before.goal) - reach), max(origin, before.goal) + reach)

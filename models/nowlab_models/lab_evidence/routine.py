@@ -21,7 +21,10 @@ MOSTLY_CENSORED = Code.MOSTLY_CENSORED.reason(
 
 @dataclass(frozen=True)
 class LabRoutine:
-    """Times are in seconds. The defaults are those of a lab that has sent nothing yet."""
+    """How often and how late the lab's results come, and when the lab counts as overdue.
+
+    Times are in seconds. The defaults are those of a lab that has sent nothing yet.
+    """
 
     latest: float = -inf  # when the newest sample was drawn
     verified: float = -inf  # the same, but a composite vouches only for what came before it began
@@ -72,9 +75,10 @@ class LabRoutine:
 
 
 def timely(labels: Labels) -> Bools:
-    """Marks the results (n,) that are recent enough on arrival to tell of the present.
+    """Returns a mask (n,) of the results that were recent enough on arrival to show the present.
 
-    One is not if it was drawn over MISSED_RESULTS lab intervals before a result that came earlier.
+    A result is too late if it was drawn over MISSED_RESULTS lab intervals before a result that
+    arrived earlier.
     """
     newest = np.maximum.accumulate(labels.drawn)
     return np.asarray(labels.drawn >= newest - MISSED_RESULTS * lab_interval(labels.drawn))

@@ -30,19 +30,19 @@ class Judgement:
 
     @property
     def unsettled(self) -> bool:
-        """Returns whether errors are probably larger than usual by now."""
+        """Says whether, after the last result, errors are probably larger than usual."""
         return bool(self.stories.weights[:, 0].sum() < 0.5)
 
     def trusted(self, after: int = -1) -> Bools:
-        """Returns which results (n,) are not wrong, as far as those up to `after` show."""
+        """Returns a mask (n,) of the results not judged wrong, as of the result at `after`."""
         return np.asarray(self.verdicts[after] != WRONG)
 
     def on_arrival(self) -> tuple[Bools, Floats]:
-        """Returns which results (n,) arrived as expected, and the level shift expected of each.
+        """Returns a mask (n,) of the unsurprising results, and the level shift expected of each.
 
-        A result was not if it was judged wrong, or if it changed which earlier results count as
-        shifts. One that is taken as a shift at once, as a confirmed one is, has that shift expected
-        of it.
+        A result was surprising if it was judged wrong on arrival, or if it changed which earlier
+        results count as level shifts. A result that is taken as a shift at once, as a confirmed
+        result is, has that shift expected of it.
         """
         shifts = self.sizes * (self.verdicts == SHIFT)
         before = np.vstack([0 * shifts[0], shifts[:-1]])
@@ -52,13 +52,13 @@ class Judgement:
         return (self.verdicts.diagonal() != WRONG) & ~proves, offsets
 
     def revises(self, row: int) -> bool:
-        """Returns whether this result changed a verdict on an earlier one, or an earlier shift."""
+        """Says whether the result at `row` changed an earlier verdict or shift size."""
         before, after = self.verdicts[row - 1 : row + 1, :row]
         sizes = self.sizes[row - 1 : row + 1, :row][:, after == SHIFT]
         return bool((before != after).any() or (sizes[0] != sizes[1]).any())
 
     def offsets(self, after: int = -1) -> Floats:
-        """Returns the sum of the shifts (n,) at each result, as far as those up to `after` show."""
+        """Returns the total level shift (n,) at each result, as judged after the result `after`."""
         return np.asarray(self.reach @ (self.sizes[after] * (self.verdicts[after] == SHIFT)))
 
 
@@ -71,10 +71,11 @@ def judge(
     wrong: Bools | bool = False,
     far: float = FAR,
 ) -> Judgement:
-    """Judges results in the order of their arrival, from the means (n,) expected of them.
+    """Judges each lab result, in order of arrival, as sound, wrong or a level shift.
 
-    `covariance` (n, n) is that of sound results about those means, with the lab's noise. Some may
-    be known to be `sound`, or to be `wrong`. A shift must be `far`, in standard deviations.
+    `means` (n,) are the values expected, and `covariance` (n, n) is that of sound results about
+    them, with the lab's noise. Some results may be known to be `sound`, or to be `wrong`. A shift
+    must be at least `far` standard deviations.
     """
     whitener = np.ascontiguousarray(lapack.dtrtri(cholesky_factor(covariance), lower=True)[0])
     values, precisions, reach = labels.values, whitener.diagonal(), _reach(labels.drawn)
@@ -103,10 +104,10 @@ def review(
     sound: Bools | bool = False,
     far: float = FAR,
 ) -> Judgement:
-    """Judges a whole history, including its first results, which have none before them.
+    """Judges all of a history's lab results as sound, wrong or a level shift, in two passes.
 
-    A backward pass finds the wrong results in the first half. The forward pass takes those as
-    known.
+    The first results have none before them to be judged by. So a backward pass finds the wrong
+    results in the first half, and the forward pass takes those as known.
     """
     mirrored = Labels(labels.keys, labels.table * [-1, -1, 1, 1, 1, 1])[::-1]
     backwards = judge(
@@ -118,10 +119,10 @@ def review(
 
 
 def _reach(drawn: Floats) -> Bools:
-    """Returns which results (n, n) a level shift at each result would move, as [moved, at].
+    """Returns a mask (n, n) of the results that a level shift at each would move, as [moved, at].
 
-    It moves those that arrive and were drawn no earlier. If the result that shows it came after a
-    newer one, the shift ends at the newest drawn time that was known by then.
+    A shift moves the results that arrive and were drawn no earlier. If the result that shows the
+    shift came after a newer result, the shift ends at the newest drawn time known by then.
     """
     newest = np.maximum.accumulate(drawn)
     ends = np.where(drawn < newest, newest, np.inf)
@@ -139,6 +140,7 @@ def why_suspect(target: Tag, labels: Labels, trusted: Bools) -> dict[int, str]:
     outside, repeated = impossible(target, labels), np.diff(labels.values, prepend=np.nan) == 0
 
     def why(row: int) -> str:
+        """Returns why a result is suspect: outside the limits, a repeat, or far off."""
         if outside[row]:
             return f"is outside the limits of {target.name}, {target.low:g} to {target.high:g}"
         if repeated[row]:
@@ -150,7 +152,10 @@ def why_suspect(target: Tag, labels: Labels, trusted: Bools) -> dict[int, str]:
 
 
 def impute_censored(labels: Labels, means: Floats, stds: Floats) -> Floats:
-    """Returns the values (n,), with a censored one as the mean of the normal truncated at it."""
+    """Returns the lab values (n,), with each censored one, such as "<0.5", at its expected value.
+
+    That is the mean of the normal distribution (`means`, `stds`) truncated at the reported bound.
+    """
     beyond = labels.sides * (labels.values - means) / stds
     pull = np.sqrt(2 / np.pi) / erfcx(np.clip(beyond, -25, 1e6) / np.sqrt(2))
     likely = means + labels.sides * stds * pull
@@ -160,9 +165,10 @@ def impute_censored(labels: Labels, means: Floats, stds: Floats) -> Floats:
 
 
 def plausible(target: Tag, labels: Labels, values: Floats) -> Bools:
-    """Returns the results (n,) that a first model may be fitted on, so that all can be judged.
+    """Returns a mask (n,) of the results that a first model may be fitted on, to judge them all.
 
-    It leaves out the impossible ones, and `values` far outside the bulk.
+    It leaves out results outside the target's limits, and `values` far outside the bulk, unless
+    they are confirmed.
     """
     low, high = (
         np.quantile(values, 0.15, method="higher"),

@@ -28,8 +28,9 @@ RUN_ROWS = 4  # of the pool, which are held out together since they may be alike
 
 @dataclass(frozen=True, kw_only=True)
 class HelpedMember(TsvrMember):
-    """TSVR that a GP helps, by labeling unlabeled rows and restating real labels at
-    today's level.
+    """A TSVR that also learns from a GP's pseudo-labels for a pool of unlabeled rows.
+
+    The GP also restates the real labels at today's level, which removes the drift since.
     """
 
     helper: DriftGp
@@ -42,18 +43,18 @@ class HelpedMember(TsvrMember):
 
     @property
     def params(self) -> dict[str, Any]:
+        """Returns the TSVR's parameters, with the helper's kind, pool size and neighbour count."""
         size = len(self.pool.times if self.pool else self.labels)
         own = {"helper": "gp", "pool": size, "neighbours": self.neighbours}
         return super().params | own
 
     @property
     def help_counts(self) -> tuple[int, int, int]:
+        """Returns the counts of updates, of pseudo-labels tried in all, and of those now kept."""
         return self.updates, self.updates * len(self.labels), len(self.passed)
 
     def on(self, library: Library, rows: Ints) -> "HelpedMember":
-        """Returns a copy fitted on these rows of the library, and on the
-        pseudo-labels that pass.
-        """
+        """Returns a copy fitted on these library rows, plus the confident pseudo-labels."""
         x, y, pool, labels = self.helped_rows(library, rows)
         passed = confident_rows(x, y, pool, labels, self.settings, self.neighbours)
         return replace(
@@ -66,7 +67,11 @@ class HelpedMember(TsvrMember):
         )
 
     def helped_rows(self, library: Library, rows: Ints) -> tuple[Floats, Floats, Floats, Floats]:
-        """Returns the real rows' points and restated targets, and the pool's points and labels."""
+        """Returns x and y of the labeled rows, then x and the GP's pseudo-labels of the pool.
+
+        It fits the GP on these library `rows`, and moves their targets by its drift to the newest
+        row's time. Both y are warped.
+        """
         if self.pool is None:
             raise ValueError("a lean model cannot learn")
         known = library[rows]
@@ -79,6 +84,10 @@ class HelpedMember(TsvrMember):
         return x[: len(own)], y[: len(own)], x[len(own) :], y[len(own) :]
 
     def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
+        """Returns the pool's pseudo-labels, each with a confidence from how well the TSVR fits it.
+
+        A label is marked as kept if it passed the confidence check and `kept` is set.
+        """
         if self.model is None or self.pool is None:
             return ()
         misses = self.model.predict(self.space.points(self.pool.features)) - self.labels
@@ -93,7 +102,11 @@ class HelpedMember(TsvrMember):
 
 
 def tune_htsvr_member(context: TuningContext, fixed: Mapping[str, Any]) -> Member:
-    """Help-trains the TSVR member that was tuned just before, as this one's fallback."""
+    """Builds the help-trained member from the TSVR member that was tuned just before it.
+
+    It retunes the TSVR's settings on held-out pseudo-labels of the GP. If `fixed` asks for the
+    neighbours helper, it builds the paper's member instead. The plain TSVR is the fallback.
+    """
     tsvr = next(one for one in context.members.values() if type(one) is TsvrMember)
     if fixed.get("helper", "neighbours" if PAPER_ONLY & set(fixed) else "gp") == "neighbours":
         return tune_paper_member(context, tsvr, fixed)
