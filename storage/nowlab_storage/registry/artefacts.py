@@ -61,6 +61,7 @@ def library_versions() -> dict[str, str]:
 
 
 def dump(model: Model) -> Artefact:
+    """Serialises a model to an artefact, and caches the model so that `load` need not decode it."""
     artefact = packed(to_plain(model))
     _in_memory[checksum(artefact.content)] = model
     _just_saved.append(model)
@@ -68,7 +69,10 @@ def dump(model: Model) -> Artefact:
 
 
 def packed(plain: PlainModel) -> Artefact:
-    """Packs a model. Its hundreds of small arrays are joined, which joblib saves far quicker."""
+    """Returns a plain model as an artefact: joblib bytes, and its large arrays in pieces.
+
+    The hundreds of small arrays are joined into one block, which joblib saves far quicker.
+    """
     buffer, layouts, small, pieces = io.BytesIO(), [], [], []
     for array in plain["arrays"]:
         numbers = array.tobytes("A")
@@ -84,9 +88,10 @@ def packed(plain: PlainModel) -> Artefact:
 def load(
     content: bytes | None, expected_checksum: str, read: ReadPieces, lean: bool = False
 ) -> Model:
-    """Opens a model.
+    """Checks an artefact's checksum and returns its model, or raises BrokenArtefactError.
 
-    It shares the large arrays that a loaded one has, and reads only new pieces.
+    Large arrays are shared with the models in memory, so `read` is called only for new pieces. A
+    `lean` model may lack what only learning needs.
     """
     if not isinstance(content, bytes) or checksum(content) != expected_checksum:
         raise BrokenArtefactError("its content does not match its checksum")
@@ -104,6 +109,7 @@ def load(
 
 @contextmanager
 def _as_broken() -> Iterator[None]:
+    """Turns any error inside the block into a BrokenArtefactError."""
     try:
         yield
     except Exception as error:
@@ -113,7 +119,10 @@ def _as_broken() -> Iterator[None]:
 def _unpacked(
     layouts: Sequence[_ArrayLayout], numbers: bytes, read: ReadPieces
 ) -> Iterator[np.ndarray]:
-    """Yields the arrays. Equal ones, such as several members' points, become one."""
+    """Yields each layout's array: small ones from `numbers`, large ones from cache or pieces.
+
+    Equal arrays, such as several members' points, become one object.
+    """
     start = first = 0
     small: dict[tuple[str, bytes], np.ndarray] = {}
     for layout in layouts:
@@ -128,7 +137,11 @@ def _unpacked(
 
 
 def _joined(layout: _ArrayLayout, first: int, read: ReadPieces) -> np.ndarray:
-    """Joins an array's pieces, from the place `first` on, reusing those that are in memory."""
+    """Assembles a large array from its pieces, which start at the artefact's piece `first`.
+
+    It reuses the leading pieces that are in memory, reads and checks the rest, and caches the
+    array's pieces.
+    """
     keys, found = list(enumerate(layout.digests)), []
     for place, digest in keys:
         if (loaded := _array_of_piece.get((place, digest))) is None:
@@ -144,4 +157,5 @@ def _joined(layout: _ArrayLayout, first: int, read: ReadPieces) -> np.ndarray:
 
 
 def _bytes_of(array: np.ndarray) -> np.ndarray:
+    """Returns a flat view of an array's bytes, in memory order."""
     return array.ravel("K").view(np.uint8)

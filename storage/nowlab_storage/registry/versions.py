@@ -50,7 +50,7 @@ class Version(NamedTuple):
 
     @property
     def loadable(self) -> bool:
-        """Tells whether its artefact is of the present format, and not known to be broken."""
+        """Says whether the version's artefact is of the present format and not marked broken."""
         return self.format == FORMAT and not self.broken
 
 
@@ -95,7 +95,7 @@ def find(connection: Connection, sensor_id: int, number: int) -> Version | None:
 
 
 def newest(connection: Connection, sensor_id: int, method: str) -> Version | None:
-    """Returns a method's last version that the gate did not reject."""
+    """Returns a method's last version that the gate did not reject, or None."""
     own = _VERSIONS.where(versions.c.sensor_id == sensor_id, versions.c.method == method)
     last = own.where(versions.c.rejected.is_(None)).order_by(versions.c.version.desc()).limit(1)
     row = connection.execute(last).first()
@@ -124,7 +124,11 @@ def add(
     artefact: Artefact,
     provenance: Provenance,
 ) -> None:
-    """Stores a version. One with the same number is replaced, as when it was rebuilt."""
+    """Stores a version with its artefact and provenance.
+
+    A version with the same number is replaced, as after a rebuild, but its name and its `chosen`
+    mark stay.
+    """
     learned = {"fingerprints": provenance.fingerprints, "outdated": False}
     fields = version._asdict() | learned | {"sensor_id": sensor_id}
     marks = connection.execute(_REPLACED, {"sensor": sensor_id, "number": version.version})
@@ -154,18 +158,23 @@ def list_sensors_to_rebuild(connection: Connection) -> list[str]:
 
 
 def change(connection: Connection, version: Version, **fields: Any) -> None:
+    """Updates these columns of a stored version."""
     connection.execute(update(versions).where(versions.c.id == version.id).values(**fields))
 
 
 def remove(connection: Connection, sensor_id: int, method: str) -> None:
-    """Deletes all of a method's versions."""
+    """Deletes all of a method's versions, and the stored pieces that no other version uses."""
     own = (versions.c.sensor_id == sensor_id) & (versions.c.method == method)
     connection.execute(delete(versions).where(own))
     pieces.free(connection, sensor_id)
 
 
 def prune(connection: Connection, sensor_id: int, method: str, serving: int | None) -> None:
-    """Deletes a method's versions that are no longer kept, and the pieces that none uses."""
+    """Deletes a method's old versions, and the stored pieces that no other version uses.
+
+    It keeps the newest versions, the newest tuned ones, the last tuned one of each recent day, and
+    any that is serving, named or chosen.
+    """
     stored = connection.execute(_OUTLINES, {"sensor": sensor_id, "method": method}).all()[::-1]
     tuned = [one for one in stored if one.tuned and not one.rejected]
     daily = list({one.trained_at // _DAY: one for one in tuned}.values())
