@@ -109,7 +109,7 @@ class Connector(ABC):
         self.note_for(self.served, action, message, **detail)
 
     def close_gap(self) -> None:
-        """Marks the connector as working, and logs any outage since `open_gap` with its times."""
+        """Marks the connector as working again, and logs the start and end of any outage (gap)."""
         self.health.failing = False
         if self._gap is not None:
             (began, cause), self._gap = self._gap, None

@@ -38,7 +38,7 @@ class SampleBuffer:
         return events
 
     def put_back(self, events: list[TagEvent]) -> None:
-        """Returns readings to the front of the queue, as one sample, to be taken next."""
+        """Puts readings back at the front of the queue, as one sample, to be taken next."""
         self._samples.appendleft(events)
         self._size += len(events)
 

@@ -52,7 +52,10 @@ class ConnectorHealth:
         )
 
     def reported(self, news: ConnectorState) -> None:
-        """Clears the counts and the error in the stored report `news`, and keeps newer ones."""
+        """Subtracts the counts that were just reported in `news`, and clears the reported error.
+
+        Counts and errors that came after that report are kept for the next one.
+        """
         with self._lock:
             self._counts.subtract(news.counts)
         if self._error == (news.last_error, news.last_error_at):

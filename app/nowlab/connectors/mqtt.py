@@ -133,9 +133,10 @@ class MqttConnector(ExclusiveConnector):
             await pause(0)
 
     def _classify(self, message: aiomqtt.Message) -> InboundMessage | None:
-        """Returns a message with the kind and sensor that its topic gives, or None to ignore it.
+        """Wraps an MQTT message with its kind and sensor, taken from its topic; None ignores it.
 
-        It is `fresh` if it is not retained and follows a status that we sent within FRESH_SECONDS.
+        The result is `fresh` if the message is not retained, and is known to be under FRESH_SECONDS
+        old because it arrived after one of our own status messages of that age.
         """
         if not message.payload:  # it clears a retained message
             return None

@@ -90,8 +90,8 @@ def _parse(payload: bytes) -> Any:
 def _items(body: Any, key: str, sensor: str) -> list[Any]:
     """Returns the list of samples or lab results in a message's JSON body.
 
-    The body may be one item, a list, or an object with the list under `key`, as over HTTP. Raises
-    InvalidError if the body names a sensor other than `sensor`.
+    The body may be one item, a list, or an object with the list under `key`, as over HTTP. Its
+    "sensor" field is removed, and raises InvalidError if it differs from `sensor`.
     """
     if isinstance(body, dict):
         if body.pop("sensor", sensor) != sensor:

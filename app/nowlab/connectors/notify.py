@@ -33,10 +33,9 @@ class Lookout:
         self._lock = threading.Lock()
 
     def look(self, context: ServiceContext, max_age: float) -> tuple[SiteSurvey, float]:
-        """Returns a survey of the site's troubles, and the monotonic time at which it was taken.
+        """Returns the site's current problems (a survey), and the monotonic time they were found.
 
-        A survey is reused for `max_age` seconds, or IDLE_SHARE times its CPU time if that is
-        longer.
+        The result is cached for `max_age` seconds, or IDLE_SHARE times its CPU time if longer.
         """
         with self._lock:
             if time.monotonic() - self._taken > max(max_age, IDLE_SHARE * self._cost):

@@ -72,10 +72,10 @@ def deliver(
     read: Callable[[int, Item, int], list[TagEvent]],
     sent: int = 0,
 ) -> Delivery:
-    """Parses a payload's items into tag events. An invalid item is rejected, and the rest stay.
+    """Parses a payload's items into a Delivery of tag events and rejected items.
 
-    `time_of` gives an item's time, and `read` its events. An item with an unusable time is
-    rejected too, but its events go into `undated`, stamped with the payload's time `sent`.
+    `time_of` gives an item's time, and `read` its events. An item with an unusable time is rejected
+    too, but its events go into `undated`, stamped with the payload's time `sent`.
     """
     if len(items) > MAX_ITEMS:
         raise TooLargeError(f"A body may hold {MAX_ITEMS} items. Send smaller batches.", "body")
@@ -148,7 +148,11 @@ def _named_values(
 
 
 def _sender(measurement: str, tags: dict[str, Any]) -> tuple[str, str]:
-    """Returns a metric's origin (its measurement and node), and its other tags as labels."""
+    """Returns two texts that identify a Telegraf metric's sender: its origin and its labels.
+
+    The origin is "MEASUREMENT,id=ID", or just the measurement if there is no `id` tag. The labels
+    are the other identifying tags, as "key=value,key=value".
+    """
     origin = f"{measurement},id={tags['id']}" if "id" in tags else measurement
     keys = [key for key in sorted(tags) if key != "id" and tag_key(key) not in _NOT_READINGS]
     return _shortened(origin), _shortened(",".join(f"{key}={tags[key]}" for key in keys))

@@ -49,9 +49,10 @@ def prepare(path: Path) -> list[ConnectorFactory]:
 def run(
     factories: list[ConnectorFactory], database: Database, stop: threading.Event, file: str = ""
 ) -> None:
-    """Runs the connectors until `stop` is set.
+    """Builds a connector from each factory, and runs them all until `stop` is set.
 
-    `file` is the settings file's path. Stopped connectors that it no longer names are delisted.
+    `file` is the settings file's path. The stored states of stopped connectors that were removed
+    from that file are deleted.
     """
     # asyncua logs a traceback for each failed attempt, and may quote requests. We log our own.
     logging.getLogger("asyncua").setLevel(logging.CRITICAL)

@@ -99,9 +99,10 @@ class SamplingConnector(Connector):
             await self._store()
 
     async def _store(self, past_until: float = math.inf) -> None:
-        """Stores the queued live samples first, and old readings until the time `past_until`.
+        """Stores the queued live samples, and then the queued historical readings.
 
-        If the database is unavailable, the events stay queued for the next call.
+        The historical ones stop at the monotonic deadline `past_until`. If the database is
+        unavailable, the events stay queued for the next call.
         """
         while self._live or (self._past and time.monotonic() < past_until):
             buffer = self._live or self._past
@@ -125,7 +126,10 @@ class SamplingConnector(Connector):
 
 
 def _of_past(events: list[TagEvent]) -> Delivery:
-    """Wraps old readings in a delivery. Those dated before 1971 or in the future are `misdated`."""
+    """Returns historical readings as a Delivery, ready to be stored.
+
+    Readings dated before 1971 or in the future go into its `misdated` list instead of `events`.
+    """
     delivery, usable = Delivery(1, [], []), range(OLDEST, latest_on_time() + 1)
     for event in events:
         (delivery.events if event.time in usable else delivery.misdated).append(event)

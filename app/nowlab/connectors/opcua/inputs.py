@@ -86,11 +86,14 @@ class InputSubscription:
         self._ended = status.Status.name
 
     def reading(self, node: str) -> Reading:
-        """Returns the node's reading, which is blank while a category's number awaits its name."""
-        return Reading() if self._unnamed(node) else self._reading(node)
+        """Returns the node's latest reading.
 
-    def _unnamed(self, node: str) -> bool:
-        """Says whether a category node has a whole number that is new since its names were read."""
+        For a category node, it is blank until the state name of its number has been looked up.
+        """
+        return Reading() if self._lacks_name(node) else self._reading(node)
+
+    def _lacks_name(self, node: str) -> bool:
+        """Says whether a category node holds an integer whose state name is yet to be looked up."""
         if node not in self._states:
             return False
         number = self._reading(node).value
@@ -137,7 +140,7 @@ class InputSubscription:
     async def _name_states(self) -> None:
         """Reads a category's state names again when its value changes, as they may change too."""
         for node in list(self._states):
-            if self._unnamed(node):
+            if self._lacks_name(node):
                 number = self._reading(node).value
                 with suppress(TimeoutError):  # it has no reading, and the next sample tries again
                     names = await state_names(self._session.client, self._ids[node])
@@ -152,7 +155,8 @@ class InputSubscription:
     async def follow(self, nodes: Mapping[str, Set[str]], categories: Set[str]) -> dict[str, str]:
         """Subscribes to exactly these nodes, and returns the error of each invalid node id.
 
-        `nodes` maps each node to the sensors that read it.
+        `nodes` maps each node to the sensors that read it. `categories` are the nodes whose numbers
+        are to be translated into state names.
         """
         refusals, ids = {}, {}
         for node in nodes:

@@ -70,10 +70,10 @@ class OutputWriter:
         self._heartbeat = 0
 
     async def write(self, output: Prediction) -> None:
-        """Writes the estimate's numbers and status, and steps the heartbeat unless it is bad.
+        """Writes an estimate's numbers and status, and advances the heartbeat unless it is bad.
 
-        The order never shows a number under too good a status. If a write fails, it marks the
-        outputs bad and raises WriteError.
+        Writes are ordered so that a reader never sees a number with too good a status. If a write
+        fails, it marks the outputs bad and raises WriteError.
         """
         if output.status == "bad":
             await self._write_bad()
@@ -158,23 +158,24 @@ class OutputWriter:
         raise self._failure(role, why)
 
     async def _write_node(self, role: str, variant: ua.Variant, status: Status) -> ua.StatusCode:
-        """Writes a value and a status code to the role's node, and returns the server's result.
+        """Writes a value and status code to the output node `role`, and returns the result code.
 
-        Raises WriteError if this replica may no longer write, or the request fails.
+        `role` is a name such as "value" or "heartbeat". Raises WriteError if this replica may no
+        longer write, or the request fails.
         """
         node_id = (await self._target(role)).id
         if not self._may_write():
             raise self._failure(role, "this replica is no longer the one that writes")
         # No timestamps: Kepware and many PLCs refuse a write that has one.
         value = ua.DataValue(variant, ua.StatusCode(ua.UInt32(_CODES[status])))
-        with self._asking_for(role):
+        with self._as_write_error(role):
             (result,) = await self._session.client.uaclient.write_attributes([node_id], [value])
         return result
 
     async def _target(self, role: str) -> _OutputNode:
-        """Returns the id and possible data types of the role's node, read once and cached."""
+        """Returns the cached id and data types of the node for an output, such as "status"."""
         if role not in self._targets:
-            with self._asking_for(role):
+            with self._as_write_error(role):
                 node_id = await self._session.node_id(self._nodes[role])
                 self._targets[role] = _OutputNode(node_id, await self._kinds(role, node_id))
         return self._targets[role]
@@ -196,8 +197,11 @@ class OutputWriter:
         return sorted(kinds, key=lambda kind: kind != own)
 
     @contextmanager
-    def _asking_for(self, role: str) -> Iterator[None]:
-        """Turns a failed request into a WriteError, so that it does not end the session."""
+    def _as_write_error(self, role: str) -> Iterator[None]:
+        """Turns an OPC UA error or timeout in the block into a WriteError for the output `role`.
+
+        Unlike the original error, a WriteError does not end the session.
+        """
         try:
             yield
         except (UaError, TimeoutError) as error:

@@ -69,7 +69,10 @@ class Credentials:
 
     @staticmethod
     def load(settings: OpcUaSettings) -> "Credentials":
-        """Reads the certificate and key files that the settings name. The client's needs a URI."""
+        """Loads the client's, the user's and the server's certificates and keys from their files.
+
+        Raises InvalidError if the client's certificate has no URI.
+        """
 
         def identity(certificate: Path | None, key: Path | None) -> ClientIdentity | None:
             """Loads a certificate with its key, or returns None unless both paths are given."""

@@ -161,10 +161,10 @@ class PiReadings:
     def _sampled(
         self, series: TagSeries, stream: PiStream, hold: int, start: int, end: int, limit: float
     ) -> TagSeries:
-        """Resamples a stream's archived values at each multiple of the period.
+        """Resamples a stream's archived values at each multiple of the connector's interval.
 
-        Between two values at most LONGEST_LINE or `hold` apart, it interpolates, or repeats
-        the first if the stream steps. Elsewhere a value is repeated for `hold` microseconds only.
+        Between two values at most LONGEST_LINE or `hold` apart, it interpolates, or repeats the
+        first if the stream steps. Elsewhere a value is repeated for `hold` microseconds only.
         """
         times, period = series.times, self.period or 1
         if not len(times):

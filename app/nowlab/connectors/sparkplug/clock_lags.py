@@ -27,10 +27,10 @@ class ClockLags:
         self._lags: dict[str, _Lag] = {}
 
     def explain(self, id: str, time: int, clock: float) -> bool:
-        """Records a metric's lag, and says whether a slow clock, not a replay, explains the lag.
+        """Says whether a metric's old timestamp is due to a slow clock, not to replayed data.
 
-        `time` is the value's timestamp, and `clock` the monotonic time of its arrival. Their
-        difference must match a lag that has stayed the same for STEADY_SECONDS.
+        It records the lag from the timestamp `time` to the monotonic arrival time `clock`. The
+        answer is yes if this matches a lag that stayed the same for STEADY_SECONDS.
         """
         if len(self._lags) > MAX_METRICS:  # births have renamed them
             self._lags.clear()

@@ -79,10 +79,10 @@ class EdgeNode:
             self._note("connector.refused", f"{topic}: {error.detail} {_UNTIL_BIRTH}")
 
     def expire(self, clock: float) -> None:
-        """Acts on the timeouts that have passed by the monotonic time `clock`.
+        """Drops the metrics whose timeout has passed by the monotonic time `clock`.
 
-        The node's metrics are forgotten if a missing message has not come, or if the node has been
-        silent since a doubtful death. A device that has not followed a rebirth is removed.
+        All go if a gap in the sequence stays open, or the node is silent after an NDEATH with the
+        wrong bdSeq. A device goes if it sent no new birth after the node's rebirth.
         """
         if clock >= self._gap_ends:
             self._missed()
@@ -127,9 +127,9 @@ class EdgeNode:
             self._note("connector.source", f"{self.id} has gone offline. {_UNTIL_BIRTH}")
 
     def _enqueue(self, topic: Topic, payload: Proto, clock: float) -> None:
-        """Applies messages in the order of their sequence numbers, and keeps those that are early.
+        """Queues a message by its sequence number, and applies all that are now next in order.
 
-        A number that lies behind, or is already waiting, counts as a missed message.
+        A number that is already past or queued counts as a missed message, which drops all metrics.
         """
         self._last, self._doubt_ends = (topic, payload), math.inf
         ahead = (payload.seq - self._seq) % SEQUENCE

@@ -31,7 +31,10 @@ class HostState:
         await broker.publish(self.topic, _payload(True, self._began), qos=1, retain=True)
 
     async def answer(self, broker: BrokerClient, message: aiomqtt.Message) -> None:
-        """Announces "online" again if a message says offline, as an earlier session's will may."""
+        """Publishes "online" again if an incoming STATE message says that this host is offline.
+
+        The broker may send such a message as the last will of an earlier session.
+        """
         with suppress(ValueError, RecursionError):
             match json.loads(message.payload):
                 case {"online": False} if not message.retain:  # the birth has replaced that

@@ -28,7 +28,7 @@ class NodeInputs:
         self._sampled: set[str] = set()
 
     def follow(self, directory: Directory) -> None:
-        """Matches the node's metrics to tags again, if the metrics or the directory have changed.
+        """Rebuilds the map from the node's metrics to tags, if metrics or `directory` changed.
 
         It also updates `sensors`, the sensors that the node feeds or has fed.
         """
@@ -40,9 +40,10 @@ class NodeInputs:
             self.sensors = (self.sensors | fed) & directory.sensors.keys()
 
     def take_past(self) -> list[TagEvent]:
-        """Removes the node's historical values, and returns those of kept tags as events.
+        """Empties the node's buffer of historical values, and returns them as tag events.
 
-        Their metrics join the next sample, with a bad reading if they have gone by then.
+        Metrics that feed no tag are left out. The others are added to the next live sample, with a
+        bad reading if they no longer exist by then.
         """
         past, self.node.past = self.node.past, []
         wanted = {id for id in {one.id for one in past} if self._tags(id)}

@@ -82,7 +82,11 @@ class MetricSet:
         return reports
 
     def _flatten(self, holder: Proto, around: _Report, born: bool) -> Iterator[_Report]:
-        """Yields each metric of a payload or a template instance, followed by its own members."""
+        """Yields a report for each metric of a payload or template instance, and for its members.
+
+        `around` is the parent's report, which passes on its path, time and flags. If the payload is
+        a birth (`born`), each metric is also registered.
+        """
         for metric in holder.metrics:
             report = _Report(
                 (self._declare if born else self._identify)(metric, around.id),

@@ -35,11 +35,10 @@ class SqlConnector(PollingConnector):
         super().register()
 
     def _of(self, connection: Connection, sensor: str) -> Iterator[SqlResults]:
-        """Yields a source for each of a sensor's results queries, named as it was in earlier runs.
+        """Yields a lab-result source for each of a sensor's queries, under its stored name.
 
-        An unchanged query is known by its digest, wherever it stands in the file. An edited or new
-        query gets a name that is left over, or a new name. Under another query's name, a source
-        would treat that query's results as deleted.
+        An unchanged query is matched to its name by hash; an edited or new one gets a leftover or
+        new name. Under another query's name, a source would treat that query's results as deleted.
         """
         settings, edited = self._settings, []
         known = known_sources(connection, sensor)

@@ -61,7 +61,10 @@ class TimedQuery:
         return ended.columns(column(self._column)).subquery("nowlab_rows")
 
     def _params(self, form: TimeForm, start: int, end: int, zone: ZoneInfo) -> dict[str, Any]:
-        """Returns the query's parameters, with `since` and `until` written in the column's form."""
+        """Returns the query's parameters, with `start` and `end` as `since` and `until`.
+
+        Both are converted to `form`, the format of the time column.
+        """
         since, until = (
             form.bound(start, zone, outward=-1),
             form.bound(min(end, now() + CLOCK_SLACK), zone, outward=1),

@@ -199,7 +199,10 @@ class _Rows:
         return to_utc(times, zone.key, np.arange(len(times)), (tags + 1).astype(np.int32))
 
     def _qualities(self, count: int) -> tuple[Bools, dict[str, Bools]]:
-        """Returns a mask of the good-quality rows, and masks of unreadable qualities by cause."""
+        """Returns a mask of the rows with good quality, out of all `count` rows.
+
+        It also returns, by error message, masks of the rows whose quality flag cannot be read.
+        """
         if "quality" not in self._numbering:
             return np.ones(count, bool), {}
         verdicts, unclear = [], defaultdict(list)
@@ -216,7 +219,10 @@ class _Rows:
     def _by_tag(
         self, times: Ints, good: Bools, tags: Ints
     ) -> Iterator[tuple[str, TagSeries | None, Ints | slice]]:
-        """Yields each tag's name, the column with its values (None if unwanted), and its rows."""
+        """Yields (tag name, whole value column, indices of the tag's rows in it) for each tag.
+
+        The column is None for a tag that the caller did not ask to read.
+        """
         if not self._is_long:
             for key in self._at.keys() - {"time", "quality"}:
                 whole = self._cells[key].series(times, good) if key in self._cells else None

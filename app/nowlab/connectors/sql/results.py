@@ -24,7 +24,7 @@ _YES, _NO = {"1", "t", "true", "y", "yes"}, {"", "0", "f", "false", "n", "no"}
 
 
 def digest_of(settings: SqlSettings, query: ResultsQuery) -> str:
-    """Returns a short hash of a query's text, params and zone, by which it is known again."""
+    """Returns a hash of a query's text, params and time zone, to identify it after a restart."""
     subject = repr((query.query, query.params, settings.timezone))
     return hashlib.sha256(subject.encode()).hexdigest()[:16]
 
@@ -41,9 +41,9 @@ class SqlResults:
         self._query = TimedQuery(database, query, "changed")
 
     def read(self, since: int | None, zone: ZoneInfo) -> ResultRows:
-        """Reads the results that changed from `since` on, and keeps the latest row of each id.
+        """Queries the lab results changed from `since` on, and returns the latest row of each id.
 
-        It also returns why any id is unusable, and the newest time of change that is not ahead.
+        It also returns why any id is unusable, and the newest change time not in the future.
         """
         zone = self._zone or zone
         cells = self._query.run(since or 0, LATEST, zone, _named_cells) or []
@@ -125,7 +125,7 @@ def _instant(cells: dict[str, Any], key: str, zone: ZoneInfo) -> int | None:
 
 
 def _changed(cell: Any, zone: ZoneInfo) -> int:
-    """Returns a `changed` cell as an instant, or 0 if it is no usable time."""
+    """Parses a row's time of last change into UTC microseconds, or returns 0 if it is unusable."""
     with suppress(InvalidError):
         return (instants_of(cell, zone, "changed") or (0, 0))[0]
     return 0

@@ -39,10 +39,10 @@ class TimeForm(NamedTuple):
         return max(forms, key=forms.__getitem__, default=None)
 
     def bound(self, instant: int, zone: ZoneInfo, outward: int) -> Any:
-        """Writes an instant in this form, as a range's start (`outward` -1) or end (`outward` 1).
+        """Converts UTC microseconds to a query parameter in the time column's format.
 
-        It errs outward by a second or so. A local time that occurs twice is moved further, so that
-        the range covers both hours, which only the order of their rows tells apart.
+        `outward` is -1 for a range's start and 1 for its end; the range is widened by a second or
+        so. For a local time that occurs twice, it is widened to cover both hours.
         """
         seconds = instant // SECOND + (2 if outward > 0 else -1)
         if self.unit:
@@ -56,9 +56,9 @@ class TimeForm(NamedTuple):
         return moment.isoformat(self.separator)[:19] if self.separator else moment
 
     def micros(self, cells: Sequence[Any]) -> Ints:
-        """Converts cells to microseconds since 1970, with NO_TIME for one that is not in this form.
+        """Converts time cells to microseconds since 1970, with NO_TIME for any in another format.
 
-        Times of a form with no zone stay local.
+        If the format has no time zone, the result is local clock time, not UTC.
         """
         with suppress(TypeError, ValueError, AttributeError):
             return self._micros(cells) if self.unit else self._micros_of_runs(cells)
