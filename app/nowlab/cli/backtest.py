@@ -172,7 +172,7 @@ class _Facts(NamedTuple):
 
 
 def _facts(case: "Case") -> _Facts:
-    """Collects the case's start time, notes and column roles for the printed summary."""
+    """Collects a backtest's start time, notes and column roles for the printed summary."""
     return _Facts(to_datetime(case.start), case.notes, case.load.table.roles, case.load.lab_roles)
 
 

@@ -131,9 +131,9 @@ class Columns(LabOptions, _Roles):
             )
 
     def completed_by(self, sensor: SensorSettings) -> "Columns":
-        """Returns these options, filled in from an existing sensor's settings.
+        """Returns a copy of these options, filled in from an existing sensor's settings.
 
-        With --inputs, the file needs only those of the sensor's measured inputs.
+        If --inputs is given, the sensor's measured inputs that it does not name are left out.
         """
         if named := set(map(tag_key, self.inputs)):
             sent = [
@@ -184,7 +184,10 @@ class Columns(LabOptions, _Roles):
 
 
 def _with_inputs(given: Any, described: dict[str, dict[str, str]]) -> dict[str, Any]:
-    """Merges the inputs that other options describe into the `inputs` of --settings."""
+    """Returns the `inputs` of --settings (`given`), with the fields in `described` merged in.
+
+    `described` has the input settings from --category, --upstream and --formula, by input name.
+    """
     if not isinstance(given, dict) or not all(
         isinstance(one, dict | None) for one in given.values()
     ):
@@ -235,7 +238,10 @@ class Shortlisting(BaseModel):
     forbid: Repeated = Field((), description="Inputs that --select must not choose, with commas.")
 
     def studies(self, lab_rates: bool) -> Studies:
-        """Returns the studies that --select, --force, --forbid and --lab-rates ask for."""
+        """Returns the extra backtest analyses asked for: input selection and fewer lab results.
+
+        They come from --select, --force and --forbid, and from --lab-rates.
+        """
         force, forbid = (
             [name for text in texts for name in _names(text)] for texts in (self.force, self.forbid)
         )

@@ -166,7 +166,10 @@ def _changes(steps: list[str]) -> dict[str, float]:
 
 
 def _until_settled(response: list[ResponsePoint]) -> list[ResponsePoint]:
-    """Picks a few points of a step response, up to where neither curve moves any more."""
+    """Returns a few evenly spaced points of a step response, up to where it has settled.
+
+    Both the estimate with the steps and the estimate without them must have settled.
+    """
     end = response[-1]
     distances = [
         abs(one.value - end.value) + abs(one.unchanged - end.unchanged) for one in response

@@ -153,7 +153,8 @@ def _make_sensor(
 ) -> tuple[SensorSettings, list[ImportReport]]:
     """Makes a sensor from the file's columns, and returns its settings and import reports.
 
-    With `dry_run`, the sensor is made only in a scratch database.
+    With `dry_run`, the sensor is made only in a scratch database. `reading` says how to parse the
+    file, and `extra` holds further fields of the import request.
     """
     from nowlab.backtest.options import settings_for
     from nowlab.backtest.reading import read_data

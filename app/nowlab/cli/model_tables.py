@@ -47,7 +47,10 @@ def _outline(model: ModelOutline) -> tuple[object, ...]:
 
 
 def _live(model: ServingModel) -> tuple[object, ...]:
-    """Returns a model's live-score cells: RMSE, last lab value's RMSE, scored and suspects."""
+    """Returns four table cells on a model's live accuracy against lab results.
+
+    They are its RMSE, the last lab value's RMSE, and the counts of scored and of suspect results.
+    """
     return model.live_rmse, model.last_lab_rmse, model.scored, model.suspects
 
 

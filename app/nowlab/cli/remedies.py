@@ -37,7 +37,10 @@ def read_remedies(given: str) -> Remedy:
 
 
 def with_remedies(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds `--remedies` to a `grouped` command that has a backtest's options."""
+    """Decorates a backtest-like command to add the option `--remedies`.
+
+    The fixes in those screening findings are merged into the other options before the command runs.
+    """
 
     @functools.wraps(command)
     def run(remedies: str | None, **given: Any) -> None:

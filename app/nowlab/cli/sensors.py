@@ -116,9 +116,9 @@ def _warn_of_addresses(settings: SensorSettings) -> None:
 
 
 def _warn_of_dropped(before: SensorSettings, after: SensorSettings, renames: list[str]) -> None:
-    """Warns of each input setting that a change has removed.
+    """Warns of each input setting, such as `gain`, that `before` has and `after` has lost.
 
-    An object in a list of inputs stands for all of that input's settings.
+    This happens since an object in a list of inputs replaces all of that input's settings.
     """
     names = {tag_key(old): new for text in renames for old, new in rename_pairs(text)}
     for tag in before.input_tags:

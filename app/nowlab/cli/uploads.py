@@ -24,9 +24,9 @@ def upload(path: Path, progress: Callable[[int, int | None], None]) -> Iterator[
 def say_roles(
     roles: Mapping[str, str], whose: str = "Columns", answers: Mapping[str, str] | None = None
 ) -> None:
-    """Prints a file's columns grouped by their role, on one line.
+    """Prints a file's columns on one line, grouped by role (such as "value"), after `whose`.
 
-    `answers` maps the lab and truth columns to their use, which is shown in place of their role.
+    `answers` maps a column to a label such as "the target", which is shown in place of its role.
     """
     by_role = defaultdict(list)
     uses = {tag_key(column): use for column, use in (answers or {}).items()}
