@@ -64,7 +64,7 @@ class GainView(BaseModel):
 
     @property
     def support(self) -> str:
-        """Returns a few words on whether the gain is identified, such as "no: feedback"."""
+        """Says briefly whether the data support the gain, such as "yes" or "no: feedback"."""
         if self.cause == "no_effect":
             return "no: no clear effect"
         if self.cause:

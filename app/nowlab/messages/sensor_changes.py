@@ -69,9 +69,9 @@ def _key(tag: str | dict[str, Any]) -> str:
 
 
 def _kept(known: dict[str, Any], former: dict[str, str], tag: Any) -> Any:
-    """Returns an input that is listed as a bare name with its earlier settings restored.
+    """Returns an input's earlier settings if `tag` is just its name, and else `tag` unchanged.
 
-    `known` has the earlier inputs by key, and `former` the old key of each renamed input.
+    `known` has the earlier inputs by lookup key, and `former` the old key of each renamed input.
     """
     had = known.get(former.get(_key(tag), _key(tag))) if isinstance(tag, str) else None
     return had | {"name": tag} if isinstance(had, dict) else tag

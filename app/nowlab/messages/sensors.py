@@ -321,10 +321,10 @@ class SensorSettings(Message):
 
     @property
     def standing_keys(self) -> set[str]:
-        """Returns the keys of the tags whose reading may rightly stay constant for a long time.
+        """Returns the lookup keys of the standing tags: those that may stay constant for long.
 
-        Such a tag is read, but is neither an input nor the `running` tag, and formulas only compare
-        it by == or !=. Analysers and flags are examples.
+        These are measured tags, such as analysers and flags, that are neither inputs nor the
+        `running` tag, and that formulas at most compare by == or !=.
         """
         mentions = [one for formula in self.all_formulas for one in formula.mentions]
         moving = [one.name for one in mentions if not one.compared]
@@ -389,7 +389,10 @@ class SensorSettings(Message):
         tags = {tag_key(tag.name): tag for tag in self.input_tags}
 
         def check(setting: str, formula: Formula, is_new_input: bool) -> None:
-            """Raises if the setting's formula reads the target or misuses an input."""
+            """Raises if the setting's formula reads the target or misuses an input.
+
+            `is_new_input` says whether the formula's result is itself a model input.
+            """
             for mention in formula.mentions:
                 why = _misuse(tags.get(tag_key(mention.name)), mention, is_new_input)
                 if tag_key(mention.name) == self.target_key:
@@ -455,11 +458,12 @@ class SensorSettings(Message):
         return self
 
     @model_validator(mode="after")
-    def _can_be_kept(self) -> Self:
-        """Refuses bias limits and declarations that this kind of sensor could not honour.
+    def _limits_supported(self) -> Self:
+        """Refuses bias limits, and inputs' gain, dead time, lag or handle, where unsupported.
 
-        Bias limits need `adapt: bias`, and at most MAX_DECLARED inputs can have a declaration. A
-        batch sensor can have no declaration, throughput, tank or `lab_time_error`.
+        Bias limits need `adapt: bias`, and at most MAX_DECLARED inputs can have those four
+        settings. A batch sensor can have none of the four, nor a throughput, tank or
+        `lab_time_error`.
         """
         if self.bias is not None and self.adapt != "bias":
             raise ValueError(
@@ -479,9 +483,10 @@ class SensorSettings(Message):
 
 
 def _misuse(tag: TagSettings | None, mention: Mention, is_new_input: bool) -> str | None:
-    """Returns why a formula may not read the input `tag` as `mention` does, or None if it may.
+    """Returns why a formula may not use the input `tag` as `mention` does, or None if it may.
 
-    With `is_new_input` the formula's value goes to the model too, so the tag has a second effect.
+    `is_new_input` means that the formula's result is itself a model input. The tag then may not
+    have gain bounds or be a `handle`.
     """
     if tag is None:
         return None
@@ -509,7 +514,10 @@ def _stored_as(tag: TagSettings) -> Sequence[AssetTag]:
 
 @lru_cache(maxsize=16)
 def _channel_tags(names: tuple[str, ...], hold: timedelta | None) -> list[AssetTag]:
-    """Returns a cached asset tag, with this hold, for each channel name of a spectrum."""
+    """Returns a cached asset tag for each channel of a spectrum, with `hold` as its setting.
+
+    `hold` is how long a reading stays valid.
+    """
     return [AssetTag.model_construct(name=name, hold=hold) for name in names]
 
 

@@ -35,7 +35,7 @@ AssetDocument = Annotated[AssetSettings, BeforeValidator(without_asset_state)]
 
 
 def is_complete(document: Mapping[str, Any]) -> bool:
-    """Returns whether a document has every sensor setting that is always shown.
+    """Returns whether a document has every sensor setting that the API never omits.
 
     Such a document replaces all of a sensor's settings, and is not merged into them.
     """
