@@ -294,7 +294,7 @@ class _Page:
         return section("Excluded periods", listed) if rows else ""
 
     def _changes(self) -> str:
-        """Returns the section that lists people's changes, and counts the service's own."""
+        """Returns the "Who changed what" section: users' changes, and counts of automatic ones."""
         report = self._report
         rows = [
             (

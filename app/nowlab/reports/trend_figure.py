@@ -69,7 +69,10 @@ def _unbroken_runs(trend: Trend) -> list[list[int]]:
 
 
 def _status_strip(statuses: Sequence[str], x_pixels: Sequence[float], base: float) -> Iterator[str]:
-    """Draws bars along the time axis where estimates were uncertain or bad."""
+    """Yields SVG bars along the time axis where estimates were uncertain or bad.
+
+    `base` is the y pixel of the bars' lower edge.
+    """
     in_time = sorted(range(len(statuses)), key=x_pixels.__getitem__)  # not batch by batch
     for status, group in groupby(in_time, statuses.__getitem__):
         if height := _STRIP_HEIGHTS.get(status):
