@@ -41,7 +41,7 @@ class Capacity:
 
     @contextmanager
     def place(self) -> Iterator[None]:
-        """Takes one of the limited places for the block. Raises OverloadedError if none is free."""
+        """Holds one concurrency slot during the block. Raises OverloadedError if none is free."""
         if not self._free:
             raise OverloadedError(self._refusal)
         self._free -= 1

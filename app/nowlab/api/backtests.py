@@ -86,11 +86,11 @@ async def stream_sensor_screening(request: Request, sensor: str) -> EventStream:
 async def _child(
     module: str, order: Order, folder: Path, keep: Callable[[bytes], None] = lambda line: None
 ) -> AsyncIterator[NextLine]:
-    """Runs `module` on `order` in a child process, and yields a function that awaits its next line.
+    """Runs `module` in a child process, and yields a function that awaits its next output line.
 
-    The order is pickled into `folder`. `keep` gets the last line of a child that exits with 0, and
-    leaving the block kills the child. asyncio's subprocess is not used, since uvicorn's loop lacks
-    it on Windows with several workers.
+    The child's input, `order`, is pickled into `folder`. `keep` gets the last line of a child that
+    exits with 0, and leaving the block kills the child. asyncio's subprocess is not used, since
+    uvicorn's loop lacks it on Windows with several workers.
     """
     with writing_to_disk(), (folder / "order").open("wb") as file:
         await asyncio.to_thread(pickle.dump, order, file)

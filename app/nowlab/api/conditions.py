@@ -47,7 +47,7 @@ async def _based_on(
 def conditional(query: Conditioned, if_match: str | None) -> Conditioned:
     """Returns the query with `based_on` filled in from If-Match or If-None-Match, if sent.
 
-    `based_on` is the ETag that the caller last read: the change is refused if it has moved.
+    `based_on` is the ETag that the caller last read: the change is refused if it is stale.
     """
     return query.model_copy(update={"based_on": _only(query.based_on, if_match)})
 
@@ -72,5 +72,5 @@ IdempotencyKey = Annotated[
 
 
 def set_etag(response: Response, etag: str) -> None:
-    """Sets the ETag header, and forbids caching: the tag does not cover the answer's counts."""
+    """Sets the ETag header, and forbids caching: the body's counts can change under one ETag."""
     response.headers.update({"ETag": f'"{etag}"', "Cache-Control": "no-store"})

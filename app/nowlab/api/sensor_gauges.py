@@ -90,7 +90,7 @@ def _score_lines(state: SensorState, scores: Mapping[str, Mapping[str, Any]]) ->
 
 
 def _lines(sensor: SensorMetrics, kept: _ScoreLines) -> tuple[str, ...]:
-    """Returns a sensor's Prometheus text for each of _GAUGES, with the scores from `kept`."""
+    """Returns a sensor's Prometheus text for each of _GAUGES. `kept` has its cached score lines."""
     state, label, count = sensor.state, kept.label, sensor.statuses.count
     last, newest, age = state.asset.last_sample, "", ""
     if last is not None:

@@ -220,7 +220,7 @@ class _Parser:
         return code
 
     def _blanked(self, token: re.Match[str]) -> str:
-        """Returns a stand-in for a token that Python can parse, of equal length to keep positions.
+        """Returns filler of the token's length that Python can parse, such as `___` for a tag.
 
         Raises FormulaError for a stray character, or for two values with no sign between them.
         """

@@ -92,7 +92,10 @@ def _series(cells: Any) -> pl.Series:
 
 
 def _scans(cells: Any, blanks: list[bool]) -> pl.Series | None:
-    """Returns a column of lists if each cell is a list or an array of numbers, and else None."""
+    """Converts a pandas column of spectral scans, a list or array per cell, to Polars lists.
+
+    Cells marked in `blanks` become null. Returns None if the column holds anything else.
+    """
     filled = [cell for cell, blank in zip(cells, blanks, strict=True) if not blank]
     if not filled or not all(isinstance(cell, list | tuple | np.ndarray) for cell in filled):
         return None

@@ -19,7 +19,7 @@ _DURATION_PART = r"\s*(\d{1,9}(?:\.\d{1,9})?)\s*(d|h|min|ms|m|s)"
 def parse_duration(text: str) -> timedelta:
     """Parses a duration such as "4h".
 
-    Only zero needs no unit. Read as seconds, a lab delay of 4 would flatter every model.
+    A number other than 0 needs a unit: a lab delay of 4 read as seconds would inflate every score.
     """
     if re.fullmatch(r"\d{1,9}(\.\d{1,9})?", bare := text.strip()):
         if float(bare):
@@ -60,7 +60,7 @@ def local_text(instant: int, zone: ZoneInfo) -> str:
 
 
 def readings_of(moment: datetime, zone: ZoneInfo, field: str) -> tuple[int, int]:
-    """Returns the earlier and the later instant, in UTC microseconds, that a time can mean.
+    """Returns a clock time's two possible readings, (earlier, later), in UTC microseconds.
 
     They differ only for a local time in the hour that repeats as clocks go back. A local time that
     clocks skipped raises InvalidError for `field`.

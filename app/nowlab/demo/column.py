@@ -88,7 +88,10 @@ class DistillationColumn:
         )
 
     def _qualities(self, stripping: float, carry_over: float, winter: bool) -> dict[str, float]:
-        """Advances the lag and the dead time by one step, and returns the true qualities."""
+        """Advances the lag and the dead time by one step, and returns the true qualities.
+
+        They are the noise-free pentane content, vapour pressure and T10, by name.
+        """
         self._lagged = (
             self._lagged + (np.array([stripping, carry_over, winter]) - self._lagged) / QUALITY_LAG
         )

@@ -28,9 +28,10 @@ class PiController:
         self._last_error: float | None = None
 
     def scan(self, estimate: Prediction | None) -> None:
-        """Makes one PI move of `handle` towards the setpoint, within the handle's limits.
+        """Runs one PI control step, which moves the output `handle` within its limits.
 
-        The error comes from the estimate's heading. Without a good estimate, the handle stays.
+        The error is the setpoint minus `estimate.heading`, the predicted steady-state value.
+        Without a good estimate, the output stays.
         """
         loop = self._loop
         if estimate is None or estimate.status != "good" or estimate.heading is None:

@@ -40,7 +40,10 @@ class DemoSensor:
     more: dict[str, Any] = field(default_factory=dict)  # further settings
 
     def settings(self) -> SensorSettings:
-        """Builds the sensor's settings. With a loop, it has a handle and only its bias adapts."""
+        """Builds this demo sensor's settings.
+
+        With a control `loop`, the manipulated input is marked, and only the sensor's bias adapts.
+        """
         known = (
             {self.loop.handle: {"gain": self.loop.gain_bounds, "handle": True}} if self.loop else {}
         )

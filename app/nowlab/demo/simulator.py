@@ -127,7 +127,7 @@ class Simulator:
         self.catch_up()  # the service's worker learns the last results
 
     def go_live(self) -> None:
-        """Starts the cycle of live faults from now."""
+        """Switches from the history's fixed fault times to faults that recur, counted from now."""
         self._live_since = int(self._clock())
 
     def catch_up(self) -> None:
@@ -143,7 +143,10 @@ class Simulator:
             self.catch_up()
 
     def _advance(self, until: int, estimate: bool = True) -> None:
-        """Simulates the plant second by second up to `until`, and sends its data to the service."""
+        """Simulates the plant second by second up to `until`, and sends its data to the service.
+
+        `until` is in seconds since 1970. Without `estimate`, samples are stored but not estimated.
+        """
         while self._second < until:
             self._second += 1
             age = self._second - self._began
@@ -189,7 +192,10 @@ class Simulator:
         self._controller = PiController(PENTANE_LOOP, self._reflux)
 
     def _is_faulty(self) -> bool:
-        """Returns whether a fault is on: at PAST_FAULTS in the history, then on a cycle."""
+        """Returns whether the simulated column has its fault at the current second.
+
+        Faults start at the times PAST_FAULTS in the history, and once per FAULT_CYCLE when live.
+        """
         if self._live_since is None:
             age = self._second - self._began
             return any(start <= age < start + FAULT_LENGTH for start in PAST_FAULTS)
@@ -208,7 +214,10 @@ class Simulator:
         ]
 
     def _train(self, served: int) -> None:
-        """Trains the sensors that have begun to serve, `served` seconds into the served history."""
+        """Trains each demo sensor whose start, `serves_since`, is no later than `served`.
+
+        Both are in seconds since the preloaded history began to be sent for estimates.
+        """
         for config in (one for one in SENSORS if one.serves_since <= served):
             jobs.train_now(self._context.database, config.name)
 

@@ -35,12 +35,11 @@ SAME_ESTIMATE = 0.01  # of the interval's width; rounding differs between machin
 def deploy(
     fitted: Fitted, client: Client, name: str, zone_given: bool, wait: bool, may: ImportOptions
 ) -> SensorView:
-    """Makes the fitted sensor on the server, with its data and upstream sensors. Returns its view.
+    """Creates the fitted sensor, its data and upstream sensors on the server. Returns its view.
 
-    Each sensor takes one request. With `wait`, if the order of the lab results shaped the model,
-    the results that arrived after `fit`'s history follow a step at a time. A failure deletes what
-    was made. `zone_given` says that the user named a time zone, and `may` what an import may
-    replace.
+    With `wait`, it waits for training, and sends lab results later than `fit`'s history in steps if
+    their order shaped the model. A failure deletes what was made. `zone_given` says that the user
+    named a time zone, and `may` what the import may replace.
     """
     transfer = fitted.transfer
     with fitted.copy() as sensor:
@@ -101,8 +100,8 @@ def _extras(
 ) -> tuple[SensorExtras, bytes]:
     """Returns (extras, source files) for the request that makes a sensor on a server.
 
-    The extras are its exclusions, faults and transfer. The bytes are the history file and then the
-    lab file of the transfer's source, or empty without a source.
+    The extras are its exclusions, fault labels and transfer learning. The bytes are the history
+    file and then the lab file of the transfer's source, or empty without a source.
     """
     periods = [one.model_dump(include=set(ExclusionRequest.model_fields)) for one in own.exclusions]
     extras = SensorExtras.model_validate({"exclusions": periods, "faults": own.faults})
@@ -122,10 +121,9 @@ def _extras(
 
 
 def _order_matters(sensor: ScratchSensor, own: Export) -> bool:
-    """Returns whether sending all lab results at once would change the model that they gave.
+    """Returns whether the server must get the lab results in steps to reach the notebook's model.
 
-    The notebook's sensor learned them step by step. The order matters if only the bias adapts, or
-    if the gate has rejected a retuned version.
+    That is so if only the bias adapts, or if a retrained version was ever rejected as worse.
     """
     with sensor.context.database.read() as connection:
         done = audit.counts_of(connection, NAME, EARLIEST, LATEST, WORKER)
@@ -165,9 +163,9 @@ def _lab_frame(results: Sequence[ResultView]) -> pl.DataFrame | None:
 
 
 def _warn_if_different(own: Prediction, served: Prediction) -> None:
-    """Warns if the server's estimate differs from the notebook's.
+    """Warns if the server's estimate, `served`, differs from the notebook's, `own`.
 
-    It compares `unbiased`, since `value` may include the fading offset of a recent retune.
+    It compares them before bias correction, since a recent retraining may still offset `value`.
     """
     if own.unbiased is None or own.lower is None or own.upper is None:
         return

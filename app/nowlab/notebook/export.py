@@ -66,7 +66,7 @@ def export(context: ServiceContext, name: str) -> Export:
 def _alarms(connection: Connection, sensor: Sensor) -> list[ExclusionRequest]:
     """Returns an exclusion for each unbroken run of lab results drawn during a fault alarm.
 
-    A server has not seen the classifier's verdicts, so it would otherwise learn from those results.
+    A server has not seen the classifier's alarms, so it would otherwise learn from those results.
     """
     stored = sensor.results(connection).drawn_between(EARLIEST, LATEST, LATEST)
     keys = alarmed(connection, sensor, stored).standing

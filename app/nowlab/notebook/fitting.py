@@ -106,7 +106,7 @@ def _read(
 
 
 def _require_model(sensor: ScratchSensor, keywords: Keywords, in_lab: int) -> None:
-    """Raises with the reason if no model was trained, where a service would wait for more data.
+    """Raises InvalidError, with the reason, if fitting trained no model.
 
     `in_lab` counts the results that had not arrived by the history's last row.
     """

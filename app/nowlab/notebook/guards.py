@@ -68,7 +68,10 @@ def warn(message: str) -> None:
 
 
 def _reworded(error: RefusalError) -> str:
-    """Rewords an error's message for a notebook: frames for files, and keywords for options."""
+    """Returns an error's message reworded for a notebook, with "frame" in place of "file".
+
+    For an error in a reading option, it adds how to pass that option to `SoftSensor`.
+    """
     detail = error.detail.replace("he file", "he frame").replace("lab file", "lab frame")
     group, _, option = (error.field or "").rpartition(".")
     if option == "timezone" or option not in ReadOptions.model_fields:

@@ -53,7 +53,11 @@ class Keywords:
         exclude: Iterable[Mapping[str, Any] | Sequence[Any]],
         upstream: Mapping[str, Mapping[str, Any]],
     ) -> "Keywords":
-        """Checks and parses the arguments of `SoftSensor`."""
+        """Checks and parses the arguments of `SoftSensor`, and returns them as Keywords.
+
+        `given` has the sensor's settings, and `upstream` those of each sensor that feeds it, by
+        name.
+        """
         settings = _settings(given, ("reading", "lab_reading", "exclude", "upstream"))
         own = _reading(reading or {})
         if own.timezone and settings.setdefault("timezone", own.timezone) != own.timezone:
@@ -81,13 +85,13 @@ class Keywords:
         return replace(self, **{name: getattr(history, name) for name in _OF_TIMES})
 
     def with_settings(self, settings: SensorSettings) -> "Keywords":
-        """Returns a copy whose settings are these complete ones, as found from the data."""
+        """Returns a copy with `settings`, as completed from the data, in place of its own."""
         return replace(self, settings=settings.model_dump(mode="json"), outline=settings)
 
     def for_lab_frame(self) -> "Keywords":
         """Returns a copy for reading a lab frame that comes alone, with no frame of samples.
 
-        `lab_reading` overrides the reading options, and the history's form of times is forgotten.
+        `lab_reading` overrides the reading options. The history's time settings are cleared.
         """
         own = self.lab_reading.model_dump(exclude_unset=True) if self.lab_reading else {}
         settings = self.settings | {"timezone": own.get("timezone") or self.outline.timezone}
@@ -193,7 +197,7 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def _tag(tag: Any) -> str | dict[str, Any]:
-    """Returns a tag's settings as a dict, or its name as text."""
+    """Returns a dict copy of a tag given as a model or mapping, and any other tag as a string."""
     if isinstance(tag, BaseModel):
         return tag.model_dump(mode="json")
     return deepcopy(dict(tag)) if isinstance(tag, Mapping) else str(tag)

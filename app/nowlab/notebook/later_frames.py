@@ -34,10 +34,10 @@ def read_later(
     samples_needed: bool,
     before: Fitted | None = None,
 ) -> FileData:
-    """Reads a later frame's samples, and the lab results in it or in `results`, for the sensor.
+    """Reads the samples of a frame that follows the history, and lab results in it or `results`.
 
-    With `samples_needed`, a frame of lab results alone is refused. `before` is the fitted state,
-    if any: the results that were still in the lab then are added, and all are sorted by arrival.
+    With `samples_needed`, a frame of lab results alone is refused. The pending lab results of the
+    fitted state `before`, if given, are added. All results are sorted by arrival.
     """
     context = sensor.context
     with context.database.read() as connection:
@@ -79,7 +79,7 @@ def read_later(
 def read_options(keywords: Keywords, frame: pl.DataFrame, before: Fitted | None) -> ReadOptions:
     """Returns the options for reading a frame that follows the fitted state `before`.
 
-    If rows are dated by a fixed `period`, the first row is put one period after the last sample.
+    If row times come from a sampling interval, `period`, they continue from the last stored sample.
     """
     options = keywords.read_options(frame)
     if before is None or options.period is None or keywords.elapsed:
@@ -89,7 +89,7 @@ def read_options(keywords: Keywords, frame: pl.DataFrame, before: Fitted | None)
 
 
 def logging_of(load: FileData, before: Logging | None = None) -> Logging:
-    """Returns the last values of this frame that reading the next frame depends on.
+    """Returns the `Logging` state: the last logged values, which carry over to the next frame.
 
     They are the newest lab result, if frames repeat each result until the next, and the last value
     of each category that is logged only when it changes. `before` has those of earlier frames.
@@ -148,7 +148,7 @@ def _require_new_rows(sensor: ScratchSensor, load: FileData) -> None:
 
 
 def _require_known_pass(times: Ints, zone: ZoneInfo, before: Fitted) -> None:
-    """Raises if a frame begins in the hour that repeats as clocks go back, and may mean either.
+    """Raises if a frame starts at an ambiguous time, in the hour repeated as clocks go back.
 
     Rows of the second such hour would be read as the first, and replace the stored samples.
     """
@@ -166,9 +166,9 @@ def _require_known_pass(times: Ints, zone: ZoneInfo, before: Fitted) -> None:
 
 
 def _with_standing(load: FileData, logging: Logging) -> FileData:
-    """Returns the data with the first rows filled with each category's value from the last frame.
+    """Returns the data with each category's last value from the previous frame carried forward.
 
-    It applies to categories that are logged only on change, up to their first entry in the frame.
+    This fills the rows before the first entry of a category that is logged only when it changes.
     """
     table = load.table
     values, categories = table.values.copy(), dict(table.categories)
@@ -202,7 +202,7 @@ def _without_repeats(
 
 
 def _merged(pending: Sequence[FileResult], new: Sequence[FileResult]) -> list[FileResult]:
-    """Returns the pending lab results and then the new, less pending ones that are given again."""
+    """Returns the `pending` lab results that are not also in `new`, followed by all of `new`."""
 
     def identity(one: FileResult) -> object:
         """Returns the key by which two results count as the same: their id, or else their times."""

@@ -19,7 +19,7 @@ def by_row(
     zone: str,
     start: int | None = None,
 ) -> Frame:
-    """Returns one row of answers for each of the caller's rows, or for each from `start` on.
+    """Aligns the per-sample `answers` with the caller's rows, from the time `start` on if given.
 
     `given` is the caller's frame, and `frame` the same in Polars. `answers` belong to the last
     `len(answers)` of `load.rows`. A row that got no answer has the status `bad`. If the reader

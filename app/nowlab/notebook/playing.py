@@ -141,7 +141,10 @@ def _answers(fitted: Fitted, sensor: ScratchSensor, load: FileData) -> pl.DataFr
 
 
 def _shown(fitted: Fitted, answers: pl.DataFrame, has_batches: bool) -> pl.DataFrame:
-    """Returns the answers without `sensor`, and without `batch`, `heading` or `fault` if unused."""
+    """Returns the table of estimates with only the columns that are shown to the user.
+
+    `sensor` is always dropped, and `batch`, `heading` and `fault` if the sensor does not use them.
+    """
     unused = {
         "sensor": True,
         "batch": not has_batches,

@@ -78,7 +78,7 @@ def trend_plot(settings: SensorSettings, load: FileData, answers: pl.DataFrame) 
 
 
 def gains_plot(settings: SensorSettings, gains: GainList) -> Plot:
-    """Plots what a usual move of each input does to the estimate."""
+    """Plots each input's effect on the estimate: its gain times a typical step of that input."""
     # A category's value is no input by its own name, and it moves from 0 to 1 or not at all.
     whole = [
         one if settings.input_tag(one.tag) else one.model_copy(update={"step": 1.0})

@@ -199,7 +199,10 @@ class SoftSensor:
             return backtests.backtest_classifier(keywords, frame, first, column)
 
     def serving(self) -> Frame:
-        """Returns a frame of the serving models, with their error, rows and `mix` of members."""
+        """Returns a frame of the serving models, with their error and number of training rows.
+
+        `mix` shows the member models that a combined model is made of.
+        """
         with guarded(), self._state.copy() as sensor:
             return self._own_kind(list_serving(sensor.context, NAME, None).to_polars())
 
@@ -224,7 +227,7 @@ class SoftSensor:
             return plots.trend_plot(self._state.view, *self._predict(as_polars(later), results))
 
     def plot_gains(self) -> Plot:
-        """Plots what a usual move of each input does to the estimate, with the 90% interval."""
+        """Plots each input's gain times a typical step of that input, with the 90% interval."""
         with guarded():
             return plots.gains_plot(self._state.view, self._gains())
 
@@ -243,11 +246,11 @@ class SoftSensor:
         replace: bool = False,
         keep_shifted: bool = False,
     ) -> SensorView:
-        """Makes the sensor on a server, with its samples and results. A taken name is refused.
+        """Creates the sensor on a server, with its samples and results. A taken name is refused.
 
-        With a URL, the key is `key`, else NOWLAB_KEY, else NOWLAB_ADMIN_KEY. With `wait`, it
-        returns once the server has trained it. `replace` and `keep_shifted` are as for an import,
-        on an asset that has history.
+        With a URL, the key is `key`, else NOWLAB_KEY, else NOWLAB_ADMIN_KEY. `wait` waits for
+        training. `replace` may overwrite the asset's stored data, and `keep_shifted` keeps stored
+        history that equals this sensor's at other times.
         """
         with guarded():
             parse_item(Addressed, {"sensor": name})
@@ -278,7 +281,7 @@ class SoftSensor:
 
     @property
     def _keywords(self) -> Keywords:
-        """Returns the keywords as `fit` completed them, or as they were given before a fit."""
+        """Returns the constructor's parsed arguments, as completed by `fit` once it has run."""
         return self._fitted.keywords if self._fitted else self._given
 
     @property

@@ -11,7 +11,10 @@ from nowlab.screening.run import screen_file, screen_past
 
 
 def _screen(order: Order) -> dict[str, Any]:
-    """Screens the order's file or stored history. Returns the `screening` and its HTML `report`."""
+    """Screens the file or stored history that the parent process sent as `order`, for flaws.
+
+    Returns a dict of the findings, as `screening`, and their HTML page, as `report`.
+    """
     if isinstance(order, FileOrder):
         query, subject = order.query, order.query.file_name
         more = {"target": target_settings(query)}

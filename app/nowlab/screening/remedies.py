@@ -57,9 +57,9 @@ class Remedies:
         )
 
     def _running(self, flaw: Flaw) -> str | None:
-        """Returns a formula for when the plant runs, or None if the flaw sets no floors on tags.
+        """Returns a remedy's formula for "the plant is running", or None if `flaw.floors` is empty.
 
-        The formula joins the sensor's own `running` condition with `tag > floor` for each floor.
+        It joins the sensor's own `running` condition with `tag > floor` for each (tag, floor) pair.
         """
         tests, had = (
             [f"{quoted(tag)} > {floor:g}" for tag, floor in flaw.floors],
@@ -97,7 +97,10 @@ class Remedies:
 
 
 def _inputs(flaw: Flaw) -> dict[str, dict[str, Any] | None]:
-    """Returns changes to the inputs that drop the flaw's tags and, if it says so, add their sum."""
+    """Returns a remedy's changes to the inputs: None, meaning remove, for each of `flaw.dropped`.
+
+    With `flaw.summed`, a new input is added whose formula is the sum of those tags.
+    """
     changes: dict[str, dict[str, Any] | None] = dict.fromkeys(flaw.dropped)
     if flaw.summed:
         name = "+".join(flaw.dropped)[:LONGEST_NAME]

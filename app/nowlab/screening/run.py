@@ -124,7 +124,7 @@ def _columns(load: FileData, names: Sequence[str]) -> dict[str, Floats]:
 
 
 def _counted(lab: Sequence[FileResult], periods: Sequence[Period], key: str) -> list[FileResult]:
-    """Returns the lab results outside the excluded `periods`, in the order of their drawing.
+    """Returns the lab results that count, those outside the excluded `periods`, oldest first.
 
     `key` is the target's tag key, by which a period may exclude the target alone.
     """

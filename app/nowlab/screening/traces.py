@@ -33,7 +33,10 @@ def plots_of(
     units = {tag_key(tag.name): tag.unit for tag in settings.measured_tags}
 
     def trace(name: str) -> TagTrace:
-        """Returns a tag's lowest and highest reading in each bucket, and its best delay if any."""
+        """Returns a tag's plot data: its lowest and highest reading in each bucket of rows.
+
+        The tag's best-fitting delay to the lab results is included, if one was found.
+        """
         best, column = found.delays.get(name), np.ascontiguousarray(columns[name])
         return TagTrace(
             name=name,
@@ -57,7 +60,10 @@ def plots_of(
 
 
 def _bucket_starts(times: Floats, size: int, found: Screened) -> Ints:
-    """Returns each bucket's first row: every `size` rows, and closer around the gravest flaws."""
+    """Returns the first row of each bucket that a plot's readings are downsampled into.
+
+    Buckets have `size` rows, but are smaller where the most serious flaws begin and end.
+    """
     ends = times.searchsorted([end for flaw in found.flaws[:DETAILED] for end in flaw.span or ()])
     finer = (ends[:, None] + AROUND).clip(0, len(times) - 1)
     return np.union1d(np.r_[np.arange(0, len(times), size), len(times) - 1], finer)

@@ -54,8 +54,8 @@ def _keep(arguments: Sequence[str], stopping: threading.Event) -> None:
 def _run(arguments: Sequence[str], stopping: threading.Event) -> int:
     """Runs a nowlab command as a child process once, and returns its exit code.
 
-    The child is killed if its pulse stops for SILENT_SECONDS, and told to end once `stopping` is
-    set.
+    The child is killed if it writes nothing, not even its heartbeat, for SILENT_SECONDS. It is told
+    to end once `stopping` is set.
     """
     # The child ends when its input closes, which also happens when this process is killed.
     command = [sys.executable, "-m", "nowlab", *arguments, "--until-input-ends"]
@@ -82,7 +82,7 @@ def _run(arguments: Sequence[str], stopping: threading.Event) -> int:
 
 
 def _listen(pipe: int, heard: threading.Event) -> None:
-    """Copies a child's output, less its pulse bytes, to stdout, and sets `heard` at each read."""
+    """Copies a child's output, without heartbeat bytes, to stdout. Sets `heard` at each read."""
     with open(pipe, "rb", buffering=0) as output:
         while written := output.read(4096):
             heard.set()

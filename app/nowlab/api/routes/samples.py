@@ -29,7 +29,7 @@ async def predict(request: Request, body: PredictRequest) -> Response:
     service, caller = service_of(request), caller_of(request)
 
     def answer() -> Response:
-        """Makes the estimates, and returns them as JSON: bare for one sample of one sensor."""
+        """Makes the estimates, and returns JSON: a list, or one object for one sensor's sample."""
         made = predictions.predict(service.context, body, caller)
         single = body.samples is None and body.asset is None
         return as_json(made.predictions[0] if single else made)
@@ -54,7 +54,7 @@ async def diagnose(request: Request, body: DiagnoseRequest) -> Response:
     service, caller = service_of(request), caller_of(request)
 
     def answer() -> Response:
-        """Makes the diagnoses, and returns them as JSON: bare for one sample, or else a list."""
+        """Makes the diagnoses, and returns JSON: a list, or one object for a single sample."""
         made = predictions.diagnose(service.context, body, caller)
         return as_json(made.diagnoses[0] if body.samples is None else made)
 

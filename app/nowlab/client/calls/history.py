@@ -88,7 +88,10 @@ class HistoryCalls(Transport):
         return self._restore(sensor_path(sensor, "misdated", "restore"), shift, query)
 
     def restore_asset_misdated(self, asset: str, shift: str, **query: Any) -> RestoreReport:
-        """Moves an asset's set-aside readings into its history, with times moved by `shift`."""
+        """Moves an asset's readings that were set aside for a wrong timestamp into its history.
+
+        `shift` corrects their times: a duration such as `-70s`, or `arrival` for when they arrived.
+        """
         return self._restore(asset_path(asset, "misdated", "restore"), shift, query)
 
     def _history(

@@ -60,7 +60,10 @@ class ModelCalls(Transport):
     def approve(
         self, sensor: str, version: int, force: bool = False, based_on: str | None = None
     ) -> list[ModelView]:
-        """Serves a version of any method, and puts its gains on record."""
+        """Makes a model version the serving one, and records its gains as the approved gains.
+
+        Its method becomes the sensor's method. Returns the sensor's versions.
+        """
         return self.move("approve", sensor, version, force=force, based_on=based_on)
 
     def name_version(
