@@ -134,7 +134,7 @@ class AssetLayout:
         return {tag_key(self.slots[slot]) for slot in slots}
 
     def joins_since(self, earlier: "AssetLayout") -> dict[int, int]:
-        """Maps old slot to new slot for each tag name that a rename has moved since `earlier`.
+        """Returns {old slot: new slot} for the tag histories that renames joined since `earlier`.
 
         A rename onto a name that is in use joins two histories. Readings that were laid out for
         `earlier` must follow the name to its new slot.

@@ -107,7 +107,7 @@ class SensorLayout:
     def slots_for(self, spec: SensorSpec) -> list[int]:
         """Returns the sensor's slot for each tag in `spec.measured`, in that order.
 
-        A column that holds an upstream sensor's estimate gets 0, as a placeholder.
+        A column that holds an upstream sensor's estimate has no slot, and gets a dummy 0.
         """
         fed = self.upstream_columns(spec)
         return [

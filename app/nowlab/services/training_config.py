@@ -21,7 +21,10 @@ class TrainingConfig(BaseModel):
     target_range: tuple[int, int] = (EARLIEST, LATEST)
 
     def with_sister(self, transfer: "TrainingConfig | None") -> "TrainingConfig":
-        """Returns a copy with the `source` and `source_range` of `transfer`, if that is given."""
+        """Returns a copy that also learns from the sister unit that the `transfer` config names.
+
+        It copies `source` and `source_range` from `transfer`. With None, the copy is unchanged.
+        """
         shared = transfer.model_dump(include={"source", "source_range"}) if transfer else {}
         return self.model_copy(update=shared)
 
@@ -38,11 +41,10 @@ class TrainingConfig(BaseModel):
 
 
 def check_control(settings: SensorSettings, method: str | None = None) -> None:
-    """Raises InvalidError if a method lacks a feature that the sensor's settings need.
+    """Raises InvalidError if `method`, by default the sensor's own, cannot honour the settings.
 
-    Upstream inputs, declared gains or dynamics, and `adapt: bias` need a method with members, such
-    as `auto`. A fault classifier may be trained beside that method. With no `method`, the sensor's
-    own is checked.
+    Upstream inputs, declared gains or dynamics, and `adapt: bias` need an ensemble method such as
+    `auto`. A fault classifier may be trained beside that method.
     """
     record = METHODS[method or settings.method]
     if settings.upstream and not record.members and (method is None or not record.classifies):

@@ -57,7 +57,10 @@ def inputs_without_history(connection: Connection, sensor: Sensor) -> list[str]:
 
 
 def keys_shut_out(connection: Connection, joined: Sensor) -> list[str]:
-    """Returns a warning for each gateway key that covers all the asset's sensors but `joined`."""
+    """Returns a warning for each gateway key that can no longer feed the asset of a new sensor.
+
+    Such a key covers all the asset's sensors except the one that has just `joined`.
+    """
     others = set(Asset.load(connection, joined.state.asset).layout.sensors) - {joined.name}
     return [
         f"The key {key.name!r} does not cover this sensor, so its gateway can no longer feed the "

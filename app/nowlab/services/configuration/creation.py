@@ -57,7 +57,7 @@ class NewSensor:
 
     @property
     def source(self) -> "NewSensor | None":
-        """Returns the sensor to be made with this one as its transfer's source, if any."""
+        """Returns the second sensor that this request makes, as a transfer source, or None."""
         if (source := self.extras.source if self.extras else None) is None:
             return None
         if source.name == self.name:
@@ -159,7 +159,7 @@ def _create(
             connection = stack.enter_context(context.database.alone(patient=True))
             if stale := [draft for draft in drafts if draft.is_stale(connection)]:
                 for draft in stale:
-                    draft.asset = _overtaken(draft.asset, draft.new.future_asset(connection))
+                    draft.asset = _still_fitting(draft.asset, draft.new.future_asset(connection))
                 continue
             for draft in reversed(drafts):
                 draft.publish(connection, actor)
@@ -279,7 +279,7 @@ def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
             raise InvalidError(str(FormulaError(formula.text, mention.start, why)), "inputs")
 
 
-def _overtaken(then: Asset, present: Asset) -> Asset:
+def _still_fitting(then: Asset, present: Asset) -> Asset:
     """Returns `present`, or raises if that asset has changed its zone or lost a tag since `then`.
 
     `then` is the asset for which the files were read.

@@ -59,9 +59,9 @@ def _compare_entries(
 
 
 def _spelled_like(value: Any, other: Any) -> Any:
-    """Returns `value`, but as an object of `other`'s class if it is only a bare name.
+    """Expands a bare name such as "TI101" to an object of `other`'s class, for comparing the two.
 
-    That applies where `other` is a model with a `name`. The other fields get their defaults.
+    Any other `value` is returned as it is, and so is a name if `other` is no model with a `name`.
     """
     if isinstance(value, str) and isinstance(other, BaseModel) and hasattr(other, "name"):
         return other.model_construct(name=value)

@@ -162,7 +162,7 @@ def with_timezone(asset: Asset, name: str, settings: SensorSettings) -> SensorSe
 def require_operands(asset: Asset, settings: SensorSettings) -> None:
     """Refuses a formula that names an unknown tag, once the asset has samples or lists its tags.
 
-    Only `running` may bring a new tag to a sensor with no asset, which has no list to add it to.
+    On a private asset, which has no tag list to add to, the `running` formula may name new tags.
     """
     if not (asset.state.sample_count or asset.layout.settings.tags or _has_unread_tags(asset)):
         return
@@ -190,7 +190,10 @@ def _has_unread_tags(asset: Asset) -> bool:
 def enrol(
     connection: Connection, asset: Asset, name: str, settings: SensorSettings, slots: list[str]
 ) -> None:
-    """Adds a sensor's tags and `slots` to a locked asset, and sets a named asset's time zone."""
+    """Stores a locked asset's setup with the tags of the sensor `name` added.
+
+    The tag names in `slots` get a slot too. A named asset takes the sensor's time zone.
+    """
     layout = layout_with(asset, name, settings)
     zone = {"timezone": settings.timezone} if asset.name else {}
     stored = layout.settings.model_dump(mode="json") | zone

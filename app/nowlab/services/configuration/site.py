@@ -90,7 +90,7 @@ def _change_site(
         with _about("assets", name):
             change_asset(connection, actor, name, asset)
     for name in upstream_first(site.sensors):
-        if _stands(connection, name, site.sensors[name], revisions):
+        if _is_unchanged(connection, name, site.sensors[name], revisions):
             continue
         with _about("sensors", name):
             change_sensor(connection, actor, name, site.sensors[name], with_others=True)
@@ -98,7 +98,7 @@ def _change_site(
         require_sound_links(Asset.load(connection, state).layout.sensors)
 
 
-def _stands(
+def _is_unchanged(
     connection: Connection, name: str, settings: SensorSettings, revisions: Mapping[int, int]
 ) -> bool:
     """Says whether a sensor already has these settings, and its asset's are unchanged too.

@@ -32,11 +32,11 @@ def upstream_first(every: BySensor) -> list[str]:
 
 
 def require_sound_links(every: BySensor) -> None:
-    """Refuses the settings of one asset's sensors if a link by which one feeds another is bad.
+    """Raises if one of an asset's sensors uses another's estimate as an input in an invalid way.
 
-    A link must name a sensor that estimates at each sample, and form no cycle. A sensor may rest on
-    MAX_UPSTREAM estimates. A tag that is its handle, or has gain bounds, must not reach it through
-    an upstream sensor too.
+    The upstream sensor must estimate at each sample, with no cycle and at most MAX_UPSTREAM
+    estimates behind one sensor. A tag that is a sensor's handle (moved for control), or has gain
+    bounds, must not also reach that sensor through an upstream one.
     """
     further: dict[str, list[str]] = {}  # the sensors upstream of each, once for each path
     for name in upstream_first(every):
@@ -132,9 +132,9 @@ def _upstream_ids(sensor: Sensor) -> list[int]:
 
 
 def _forget(connection: Connection, fed: Sensor, upstream_ids: set[int]) -> None:
-    """Deletes a fed sensor's stored estimates from these upstream sensors.
+    """Deletes the estimates of these upstream sensors that are stored as the `fed` sensor's input.
 
-    It also records the fed sensor's whole history as withdrawn, which marks it for training.
+    It also marks the `fed` sensor's whole history as no longer valid, so that it is trained again.
     """
     stored = upstream_estimates.list_all(connection, fed.id)
     draws = [draw for draw in stored if draw.upstream_id in upstream_ids]

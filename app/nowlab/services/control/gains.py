@@ -89,7 +89,10 @@ def _served_gains(context: ServiceContext, upstream: str) -> list[GainView]:
 def _held_gains(
     connection: Connection, sensor: Sensor, chosen: ChosenModel, known: KnownGains
 ) -> dict[str, float]:
-    """Returns the held version's gains, which count as approved while no approval is on record."""
+    """Returns the serving version's gains by tag key if they are held fixed, or else {}.
+
+    They count as the approved gains while no approval is on record.
+    """
     serving = serving_versions(connection, sensor).get(sensor.settings.method)
     if serving is None or not is_held(sensor, serving):
         return {}

@@ -93,9 +93,9 @@ def _outputs(equation: EquationView) -> Iterator[str]:
 
 
 def _weights(stem: str, term: TermView) -> Iterator[str]:
-    """Yields the declarations of an input's two arrays: how many calls ago, and each weight.
+    """Yields the declarations of an input's arrays of delays (in calls) and of their weights.
 
-    It yields nothing for an input with a single weight.
+    `stem` is the input's identifier. It yields nothing for an input with a single weight.
     """
     if len(term.weights) == 1:
         return
@@ -204,7 +204,7 @@ def _buffered(stem: str, term: TermView, slope: float) -> Iterator[str]:
 
 
 def _known_readings(term: TermView) -> tuple[float, float]:
-    """Returns an input's reading for the self-check, and the slope that fills its ring buffer.
+    """Returns (test reading, slope of its made-up past) for one input in the block's self-check.
 
     The reading lies on the side of the operating point that raises the sum, so that faults in two
     inputs do not cancel.

@@ -36,7 +36,7 @@ class _Response:
     values: Floats  # (2, n) with the steps, and without
 
     def at(self, moments: Floats) -> Floats:
-        """Interpolates the values with and without the steps at these moments, as (2, n)."""
+        """Returns the estimates (2, n) with and without the steps, `moments` seconds from now."""
         return np.array([np.interp(moments, self.moments, own) for own in self.values])
 
 
@@ -143,7 +143,10 @@ def _upstream_responses(
 def _settled(
     ending: Draft, model: Regressor, fed: Sequence[tuple[UpstreamAnswer, _Response]]
 ) -> Draft:
-    """Returns the settled estimate, adjusted by upstream sensors' settled status and interval."""
+    """Returns the steady-state estimate `ending`, adjusted for the upstream sensors in `fed`.
+
+    The adjustment passes on the status and interval that each has once the steps have settled.
+    """
     if not fed:
         return ending
     answers = [

@@ -185,11 +185,10 @@ def _as_sent(
     homes: Sequence[TagSnapshot],
     effects: Sequence[Effect],
 ) -> Readings:
-    """Returns the readings that an estimate must use in place of the stored ones.
+    """Returns the readings that override the stored ones when the `asked` snapshots are estimated.
 
-    A report in conflict counts with the value that was sent. A reading that a bad report has
-    withdrawn is NaN: it stays in the history, but no estimate may take it for healthy. `asked` are
-    the snapshots to estimate, and `homes` has each report's snapshot.
+    A report that conflicts with a stored reading counts with the value sent. A reading later
+    reported as bad is NaN, though it stays in the history. `reports[i]` belongs to `homes[i]`.
     """
     rows = {snapshot.time: row for row, snapshot in enumerate(asked)}
     last_reports = np.stack([snapshot.reports for snapshot in asked])
@@ -309,10 +308,10 @@ class _Walk:
         return self._ahead[0] if self._ahead else None
 
     def _step(self, goal: int) -> bool:
-        """Moves to the next snapshot, carries changed reports into it, and says if any were.
+        """Moves to the next snapshot, copies changed reports into it, and says if any were copied.
 
-        Reports that never expire could be carried through years. So once the budget for those is
-        spent, the walk leaps to the time `goal`.
+        Reports that never expire could be copied through years of snapshots. So after a limited
+        number of such copies, it skips ahead to the time `goal`.
         """
         earlier, snapshot = self._current, self._ahead.popleft()
         self._current = snapshot
@@ -329,9 +328,9 @@ class _Walk:
         return True
 
     def _leap(self, time: int, goal: int) -> None:
-        """Skips ahead, so that the next snapshot is the last up to `goal`, if that is after `time`.
+        """Makes the last snapshot up to the time `goal` the next to visit, if it is after `time`.
 
-        The snapshots between stay as they are, since a change of grade may be stamped months ago.
+        Skipped snapshots stay as they are, since a change of grade may be stamped months ago.
         """
         last = tag_snapshots.last_up_to(*self._where, goal)
         if last is not None and last.time > time:

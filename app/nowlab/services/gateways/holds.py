@@ -31,11 +31,10 @@ def learned_hold(interval: int, hold_before: int) -> int:
 
 
 def hold_endings(connection: Connection, asset: Asset, dated: Routed, undated: Routed) -> Routed:
-    """Makes a bad (NaN) event for each tag whose last item in a payload had no usable time.
+    """Returns NaN events that stop tags' last values from being carried into new samples.
 
-    The tag's old value is then no longer carried into new samples. The event gets the payload's
-    newest time, or the newest stored time if that is later. None is made if the payload only
-    backfills that tag, or has come before.
+    A tag gets one if its last event in the payload is `undated`, unless the payload only backfills
+    that tag or is a repeat. Its time is the payload's newest, or the newest stored if later.
     """
     last_dated = {tag.slot: event.index for tag, event in zip(*dated, strict=True)}
     open_ended = {

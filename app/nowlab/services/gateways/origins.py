@@ -99,11 +99,11 @@ class _Timeline:
 
 
 def _took_turns(sender: Sender, before: Sequence[_Run], since: int) -> Sender | None:
-    """Returns the sender that interrupted `sender`, if `sender` is now back, or else None.
+    """Returns the other sender if a tag's reports went `sender`, other, `sender`; or else None.
 
-    `before` are the earlier runs of reports, and the last run of `sender` must have lasted until
-    `since`. One origin's labels may come back too, as a grade does. So a sender that differs only
-    in its labels counts only if it sent just one report, as a second instrument would.
+    `before` are the earlier runs of reports, and the last run of `sender` must reach the time
+    `since`. A sender is (origin, labels). Labels such as a grade may change and change back, so
+    another sender of the same origin counts only if it sent just one report.
     """
     for own, other in reversed(list(pairwise(before))):
         if own.sender == sender:

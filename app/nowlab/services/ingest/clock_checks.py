@@ -28,7 +28,7 @@ SET_BACK = Code.CLOCK_SET_BACK.reason(
 
 
 def ahead(lead: int, severity: Status | None = None) -> Reason:
-    """Returns the reason for a sample stamped `lead` microseconds ahead of the server's clock."""
+    """Returns the status reason for a time `lead` microseconds ahead of the server's clock."""
     message = (
         f"The sample is stamped {rounded_duration(lead)} ahead of the server's clock. "
         "Check the sender's clock and time zone."

@@ -58,7 +58,7 @@ def import_report(
 
 
 def _only_new_tags(done: PendingImport) -> list[str]:
-    """Returns a warning, in a list, if all the file's columns became new tags and none a target.
+    """Returns a one-item list with a warning if a file brought only new tags and no lab results.
 
     Such a file may be a lab file whose column is not named after a sensor's target.
     """

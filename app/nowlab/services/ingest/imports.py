@@ -138,7 +138,7 @@ def import_into_asset(
         load, results = select([name for name in tags if name not in of_the_lab])
     load = over_stored_samples(context, asset, load)
     by_sensor = {sensor: results.get(targets.get(sensor, ""), []) for sensor in layout.sensors}
-    _require_one_quality(context, [sensor for sensor in sensors if by_sensor.get(sensor.name)])
+    _require_agreeing_results(context, [sensor for sensor in sensors if by_sensor.get(sensor.name)])
     slots = layout.slots_with(load.columns)
     planned = AssetLayout(asset.state, layout.settings, slots, layout.sensors)
     with context.database.read() as connection:
@@ -173,7 +173,7 @@ def import_samples(
     _import(context, actor, asset, [], load, {}, query, alongside)
 
 
-def _require_one_quality(context: ServiceContext, takers: Sequence[Sensor]) -> None:
+def _require_agreeing_results(context: ServiceContext, takers: Sequence[Sensor]) -> None:
     """Raises if two sensors share a target's name but have different results for the same time.
 
     Such sensors measure different things, so one column of a file must not go to both.
@@ -244,7 +244,8 @@ def _import(
 ) -> PendingImport:
     """Stages and publishes an import, retrying up to MAX_ATTEMPTS if the asset changes meanwhile.
 
-    `sensors` are the sensors that the file was read for, as they were then.
+    `sensors` are the sensors as they were when the file was read. `alongside` is called in the
+    publishing transaction.
     """
     if not query.dry_run:
         remember_texts(context, load)

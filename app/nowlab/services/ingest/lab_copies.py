@@ -150,7 +150,10 @@ def find_copies(
 
 
 def _sentence(lab: str, delay: int, held: bool) -> str:
-    """Words why a column is taken for a copy of the lab's results."""
+    """Returns a sentence that says a column repeats the results of the lab column `lab`.
+
+    `delay` is in microseconds. `held` says that the column keeps each value until the next result.
+    """
     minutes = round(delay / (60 * SECOND))
     ways = [
         f"about {format_duration(timedelta(minutes=minutes))} later" if minutes > 0 else "",

@@ -136,7 +136,7 @@ def _restore(
 
 
 def _without(sample: MisdatedSample, cells: Bools) -> MisdatedSample:
-    """Returns the sample without the readings in these cells."""
+    """Returns the sample without its readings in the slots where the mask `cells` is true."""
     rest = {slot: value for slot, value in sample.readings.items() if not cells[slot]}
     return sample._replace(readings=rest)
 

@@ -44,9 +44,10 @@ def pack_history(database: Database) -> Iterator[float]:
 def _pack(
     database: Database, asset_id: int, table: PackedTable, owner: int, end: int
 ) -> Iterator[float]:
-    """Packs one owner's rows of a table up to time `end`, yielding each transaction's seconds.
+    """Packs a table's rows up to time `end` into blocks, yielding each transaction's seconds.
 
-    It stops if the asset is deleted, or the sensor that owns the estimates leaves the asset.
+    `owner` is the id of the asset, or for estimates the sensor, whose rows are packed. It stops if
+    the asset is deleted, or that sensor leaves the asset.
     """
     start: int | None = EARLIEST
     while start is not None and start <= end:

@@ -30,7 +30,11 @@ def replacements_of(
     shifts: Sequence[Shift],
     misfit: str | None,
 ) -> Replacements | None:
-    """Sums up what an import would replace or duplicate, or returns None if it only adds."""
+    """Sums up what an import would replace or duplicate, or returns None if it only adds.
+
+    `shifts` are time offsets at which the file is stored already. `misfit` is any warning that the
+    file's readings are unlike the stored ones.
+    """
     labels = sum(one.replaced for one in outcomes)
     if not (staged.replaced or labels or shifts or misfit):
         return None
@@ -98,9 +102,9 @@ def _origin(connection: Connection, asset: Asset, time: int) -> str:
 
 
 def _second_pass(times: Sequence[int], zone: ZoneInfo) -> list[str]:
-    """Returns time-zone advice if `times[0]` is in the first pass of the hour repeated in autumn.
+    """Returns time-zone advice if `times[0]` is in the hour just before clocks go back in autumn.
 
-    The advice is one sentence in a list, which is otherwise empty.
+    The file may mean the repeat of that hour. The list has one sentence, or is empty.
     """
     for time in times[:1]:
         local = to_datetime(time).astimezone(zone).replace(tzinfo=None)

@@ -19,7 +19,10 @@ from nowlab.services.sensor import Sensor
 def check_request_size(
     samples: int, asset: Asset, answering: Sequence[Sensor] = (), explain: bool = False
 ) -> None:
-    """Refuses a batch that would be too much work, and names the largest size that would pass."""
+    """Refuses a request with too many `samples`, and names the largest number that would pass.
+
+    The limit falls with the asset's tags, the `answering` sensors and their inputs, and `explain`.
+    """
     cost, width = EXPLAIN_COST if explain else 1, asset.layout.width
     inputs = sum(len(sensor.layout.all_inputs) for sensor in answering)
     how = " with explain" if explain else ""

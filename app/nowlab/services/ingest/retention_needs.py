@@ -79,7 +79,7 @@ def _tank_memory(connection: Connection, sensor: Sensor) -> float:
 
 
 def leading_rows(reader: SampleReader, time: int, declared: float) -> int:
-    """Counts the samples before a label at `time` that training reads.
+    """Returns how many samples before a label at `time` must be kept for training.
 
     That is the model's window of lags, plus STRETCH_ROWS. `declared` is the seconds that the
     longest declared dead time and lag take to settle.
@@ -105,8 +105,8 @@ def _configs(
 ) -> Iterator[tuple[TrainingConfig, int]]:
     """Yields (training config, latest time learned from) for each method and version to keep.
 
-    The versions to keep are the named and pinned versions, the version that a rollback would
-    approve and, if `held`, the serving versions.
+    Those versions are the named and pinned ones, the one that a rollback would approve and, if the
+    sensor's gains are `held` fixed, the serving ones.
     """
     approval = approvals.approval(connection, sensor_id)
     numbers = set(approval.replaced[-1:] if approval else ())

@@ -40,9 +40,10 @@ def note_incident(
     slots: Iterable[int] | None,
     trouble: Trouble,
 ) -> None:
-    """Notes a recurring problem with samples, for each sensor that reads any of these slots.
+    """Queues an audit entry on a problem with samples, for each sensor that reads any of `slots`.
 
-    `trouble` gives the message and count for one sensor's slots. None stands for all slots.
+    With `slots` None, every sensor gets one. `trouble` is called with one sensor's slots, and
+    returns the entry's message and count.
     """
     for sensor, own in readers_of(asset, slots).items():
         message, count = trouble(own)

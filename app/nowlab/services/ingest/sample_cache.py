@@ -68,20 +68,20 @@ class Window:
 
         Given the slots `inputs`, it leaves out the samples that have no reading in any such slot.
         """
-        if self._leave_older_alone(readings.samples):
+        if self._all_after_older(readings.samples):
             newer = merge(Readings(self.newer), readings)
             return concatenate([self.older, _with_any(newer, inputs)])
         return _with_any(merge(Readings(self.older), Readings(self.newer), readings), inputs)
 
     def extended(self, revision: int, changed: SampleSet) -> "Window":
         """Returns the window at a later revision, with the changed samples merged in."""
-        if len(self.newer) + len(changed) <= SLACK_ROWS and self._leave_older_alone(changed):
+        if len(self.newer) + len(changed) <= SLACK_ROWS and self._all_after_older(changed):
             newer = merge(Readings(self.newer), Readings(changed))
             return Window(revision, self.size, self.older, newer, self.whole)
         merged = self.merged(Readings(changed.within(self.start, LATEST)))
         return Window.of(revision, self.size, merged, self.whole)
 
-    def _leave_older_alone(self, samples: SampleSet) -> bool:
+    def _all_after_older(self, samples: SampleSet) -> bool:
         """Says whether all these samples come after the window's older part."""
         return not (
             len(self.older) and len(samples) and samples.times.min() <= self.older.times[-1]
@@ -179,10 +179,10 @@ def _extended(
 def _stored(
     reader: SampleReader, readings: Readings, times: Ints, served: Ints, rows: int
 ) -> Iterator[tuple[SampleSet, Ints]]:
-    """Yields (samples, positions served): the readings merged with samples from the database.
+    """Yields (readings merged with samples from the database, the part of `served` they cover).
 
-    It serves readings that are too old for the cached window. Each gets `rows` stored samples
-    before it. `served` indexes `times` in time order, and is split if the times lie far apart.
+    It is for readings too old for the cached window, and reads `rows` samples before them. `served`
+    are the indices in `times` to estimate, in time order; far-apart times are yielded separately.
     """
     first, last = times[served[[0, -1]]].tolist()
     inside = reader.first(first, last, MAX_STRETCH)

@@ -101,7 +101,7 @@ def addressed(
 
 
 def ahead_doubts(readings: Readings, present: int) -> dict[int, Reason]:
-    """Returns a reason for each row that is stamped ahead of the server's clock."""
+    """Returns a status reason, by row, for readings over MAX_SKEW after the time `present`."""
     return {
         row: clock_checks.ahead(time - present)
         for row, time in enumerate(readings.samples.times.tolist())

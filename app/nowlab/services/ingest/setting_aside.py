@@ -35,11 +35,11 @@ def make_way(context: ServiceContext, actor: str, asset: Asset, readings: Readin
 
 
 def make_way_for(context: ServiceContext, actor: str, asset: Asset, news: Stamps) -> bool:
-    """Sets aside the stored readings that the times of live readings (`news`) show to be misdated.
+    """Moves readings that a fast clock stamped out of the history, once live readings reach them.
 
-    Returns whether there were any, and notes an incident. Left in place, misdated readings would
-    enter the models' lags and conflict with the real readings. A run of misdated readings stays on
-    record until its last piece is moved, so the next live reading completes work that was cut off.
+    `news` are the live readings' slots and times. Returns whether any were found, and notes an
+    incident. Left in place, they would enter the models' lags and conflict with the real readings.
+    If the work is cut off, the next live reading completes it.
     """
     runs = fast_clocks.refuted(asset.state, news)
     resume = min((run.first for run in runs.values()), default=None)

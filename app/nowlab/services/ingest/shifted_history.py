@@ -106,7 +106,7 @@ def shifted_results(
     probes = KeyedRows(*(part[:: len(stored) // PROBED_RESULTS + 1] for part in series))
 
     def stored_at(wanted: Ints) -> KeyedRows:
-        """Returns the hashed stored results whose times are among `wanted`."""
+        """Returns the times and hashes of the stored results drawn at the `wanted` times."""
         return KeyedRows(*(part[np.isin(series.times, wanted)] for part in series))
 
     at = {_finding(one): one for one in stored}
@@ -153,5 +153,8 @@ def _keyed_results(results: Sequence[FileResult | StoredResult]) -> KeyedRows:
 
 
 def _finding(result: FileResult | StoredResult, earlier: int = 0) -> tuple[object, ...]:
-    """Returns a key that is equal for copies of a lab result, with its time moved `earlier`."""
+    """Returns a lookup key of a result's time, value, qualifier, batch and kind of source.
+
+    `earlier` microseconds are taken off the time, so that a time-shifted copy has the same key.
+    """
     return result.drawn - earlier, result.value, result.qualifier, result.batch, bool(result.source)

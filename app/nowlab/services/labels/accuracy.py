@@ -52,9 +52,10 @@ def off_spec_calls(
 
 
 def lab_alone(drawn: Ints, known: Ints, values: Floats, times: Ints) -> dict[str, Floats]:
-    """Returns what each lab-only baseline, such as the last value, gives at these times, by name.
+    """Returns, by name, what each lab-only baseline, such as the last value, predicts at `times`.
 
-    It is NaN before the first result. A result is never known at the very time that it is drawn.
+    The lab's `values` were sampled at the times `drawn`, and count from the times `known`, but
+    never at the very time of drawing. A baseline is NaN before the first result.
     """
     return LabAlone.of(drawn, np.maximum(known, drawn + 1), values).estimates(times)
 

@@ -25,11 +25,11 @@ class Alarmed:
 
 
 def alarmed(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> Alarmed:
-    """Returns the keys of the lab results that were drawn while the classifier named a fault.
+    """Returns the keys of the lab results drawn during a fault alarm, in two sets.
 
-    It goes by the mark that a job stored, or where there is none by the diagnosis served then. So
-    neither a later classifier nor the expiry of estimates changes what is learned. Confirming a
-    result, or labeling its time `normal`, overrules the alarm.
+    `overruled` results were confirmed, or their time labeled `normal`; `standing` are the rest. It
+    goes by a result's stored `unused` mark, or else by the diagnosis served then, so that neither a
+    later classifier nor the expiry of estimates changes what is learned.
     """
     found, labels = Alarmed(set(), set()), fault_labels.list_all(connection, sensor.id)
     normal = [one for one in labels if one.fault == "normal"]
@@ -78,7 +78,7 @@ def _is_labeled(
 
 
 def _moment(connection: Connection, sensor: Sensor, result: StoredResult) -> int:
-    """Returns the time that stands for a lab result: the middle of its sampling window.
+    """Returns the single time at which to look up a lab result: the middle of its sampling window.
 
     For a batch sensor it is the window's end, or the batch's last reading if that is earlier.
     """

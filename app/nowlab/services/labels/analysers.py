@@ -77,9 +77,10 @@ def calibrate_analysers(
     lineage: int,
     results: Sequence[LabResult],
 ) -> dict[str, Any]:
-    """Calibrates each analyser against the lab, and returns the outcomes to store, by name.
+    """Calibrates each analyser against the lab, and returns the calibrations to store, by name.
 
-    Only readings up to the last lab sample count.
+    Only readings up to the last lab sample count. `lineage` is the version that `model` descends
+    from. An analyser's delay and noise are fitted again when that or the model's tuning changes.
     """
     sources, suspects = _sources(connection, sensor), model.suspects
     exact = [one for one in results if one.key not in suspects and not one.qualifier]

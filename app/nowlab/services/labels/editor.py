@@ -119,15 +119,19 @@ class LabelEditor(ABC, Generic[Stored]):
         return next(
             itertools.chain(
                 (one for one in (*here, *near) if self.has_had(one, change)),
-                (one for one in earlier if self._acknowledged(one, change)),
+                (one for one in earlier if self._has_message(one, change)),
                 here,
             ),
             None,
         )
 
     def has_had(self, label: Stored, change: Change) -> bool:
-        """Says whether `change` is a repeat: it came before, or only restates an old revision."""
-        return self._acknowledged(label, change) or (
+        """Says whether the label has already had this `change`, so that it is only a repeat.
+
+        It has if the same message is on record, or if a message with no action or revision number
+        has the fields of one of the label's revisions.
+        """
+        return self._has_message(label, change) or (
             not change.deliberate and self._once_said(label, self._facts(change.fields))
         )
 
@@ -139,7 +143,7 @@ class LabelEditor(ABC, Generic[Stored]):
         old = self.find(change)
         if old is None:
             return self._enter(change)
-        if self._acknowledged(old, change) or (
+        if self._has_message(old, change) or (
             not change.deliberate and self._once_said(old, change.fields)
         ):
             return self._unchanged(old, change)
@@ -310,8 +314,8 @@ class LabelEditor(ABC, Generic[Stored]):
         retracted = ", and is retracted" if label.retracted else ""
         return f"{label.id!r} is stored as {self._describe(label._asdict())}{retracted}."
 
-    def _acknowledged(self, label: Stored, change: Change) -> bool:
-        """Says whether this very message is on record for the label."""
+    def _has_message(self, label: Stored, change: Change) -> bool:
+        """Says whether an identical message is stored with one of the label's revisions."""
         message = change.message
         return any(message in revision.messages for revision in self._revisions[label.id])
 

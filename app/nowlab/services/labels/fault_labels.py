@@ -30,7 +30,7 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
     REMARKS = ("note",)
 
     def __init__(self, connection: Connection, sensor: Sensor, actor: str, needed: bool) -> None:
-        """Reads the sensor's fault labels, but only if they are `needed`."""
+        """Reads the sensor's fault labels. With `needed` false, it starts with none instead."""
         super().__init__(connection, sensor, actor)
         self._store = fault_labels.revisions(connection, sensor.id)
         stored = fault_labels.list_all(connection, sensor.id, retracted=True) if needed else []
@@ -72,7 +72,10 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
     def _newly_hidden(
         self, label: StoredFaultLabel | None, before: StoredFaultLabel | None
     ) -> list[tuple[int, int]]:
-        """Returns the time spans that `label` hides from regressors but its `before` did not."""
+        """Returns the time spans that an edited label newly keeps out of regressor training.
+
+        `before` is the label as it was before the edit.
+        """
         now, then = self._hidden(label), self._hidden(before)
         if now is None or then is None or (label and before and label.batch != before.batch):
             return [now] if now else []

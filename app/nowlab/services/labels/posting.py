@@ -161,10 +161,10 @@ def _apply(lab: ResultEditor, faults: FaultLabelEditor, index: int, one: _Posted
 def _means_result(
     lab: ResultEditor, faults: FaultLabelEditor, to_result: Change, to_fault: Change
 ) -> bool:
-    """Says whether an action that names no kind of label is about a result, not a fault label.
+    """Says whether an action such as retract is aimed at a lab result, not at a fault label.
 
-    If both match, a fault label that has had this very message wins. Otherwise the result does, if
-    it is named by id or batch or has had the message. Anything else is refused as ambiguous.
+    If it matches both, the fault label wins if the message is a repeat for it. Otherwise the result
+    wins if it is named by id or batch, or the message is a repeat for it. Anything else raises.
     """
     result, fault = lab.find(to_result), faults.find(to_fault)
     if fault is None or result is None:

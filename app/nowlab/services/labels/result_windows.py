@@ -48,7 +48,10 @@ class ResultWindow:
 
     @property
     def start(self) -> ResultPlace | None:
-        """Returns the sort position of the window's first result, or None if none is earlier."""
+        """Returns the first result's position in the order in which results became known.
+
+        It is None if there are no results before the window.
+        """
         return self.stored[0].place if self.before else None
 
     @cached_property
@@ -91,7 +94,10 @@ class TrainingResults:
     def newest(
         self, span: TimeSpan = ALL_TIME, start: ResultPlace | None = None
     ) -> list[LabResult]:
-        """Returns the newest usable results of a time range, without any placed before `start`."""
+        """Returns the newest results of a time range that training may use.
+
+        With `start`, it leaves out the results that became known before that position.
+        """
         stored, usable = self._newest(span)
         passed = bisect_left(stored, start, key=lambda one: one.place) if start else 0
         older = {one.key for one in stored[:passed]}
@@ -116,8 +122,8 @@ class TrainingResults:
     def _window(self, span: TimeSpan) -> ResultWindow:
         """Builds the training window of a time range: the newest results, up to WINDOW_RESULTS.
 
-        Its start moves WINDOW_STEP results at a time, by as few steps as possible. Its stamp is a
-        digest of all that could change the results before it.
+        Older results are cut off in multiples of WINDOW_STEP, as few as possible. The window's
+        `stamp` is a digest that changes whenever the usable results before the window may have.
         """
         (stored, usable), arrivals, sensor = self._newest(span), self._arrivals(span), self._sensor
         keys = [one.key for one in stored]

@@ -150,9 +150,10 @@ def _with_numbers(
     results: Sequence[StoredResult],
     served: Mapping[int, StoredEstimate],
 ) -> Iterator[tuple[StoredResult, StoredEstimate]]:
-    """Yields each result with its served estimate, or the last earlier one if that had no value.
+    """Yields each result that has a `served` estimate, paired with an estimate that has a value.
 
-    So a model cannot improve its score by giving up on hard samples.
+    An estimate with no value is replaced by the last earlier one with a value, so that a model
+    cannot improve its score by giving up on hard samples.
     """
     last, start = None, EARLIEST
     for result in (one for one in results if one.key in served):
@@ -204,7 +205,7 @@ def score_against(errors: Mapping[int, float], serving: Sequence[ScoredResult]) 
 
 
 def score(every: Sequence[ScoredResult]) -> dict[str, Any]:
-    """Returns the errors, coverage and margin over the lab alone of these scored results.
+    """Returns the estimates' errors, interval coverage, and lead over lab-only baselines.
 
     Suspect results are left out, and counted, since they may be the model's own misses.
     """

@@ -86,7 +86,7 @@ def in_fault(connection: Connection, sensor: Sensor, stored: Sequence[StoredResu
 
 
 def set_aside(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> set[int]:
-    """Returns the keys of the results drawn in a fault, an alarm or an excluded period."""
+    """Returns the keys of results kept from training: drawn in a fault, alarm or exclusion."""
     keys = in_fault(connection, sensor, stored) | Excluded.load(connection, sensor).results(stored)
     others = [one for one in stored if one.key not in keys]
     return keys | alarmed(connection, sensor, others).standing

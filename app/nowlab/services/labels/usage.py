@@ -66,10 +66,10 @@ class ResultUsage:
 def check_usage(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult], model: Model | None
 ) -> ResultUsage:
-    """Works out why any of these results is unused, and returns the marks that have changed.
+    """Works out why training skips any of these results, and returns the reasons that changed.
 
     `model` is of the sensor's own method. Except on a batch sensor, a result's sample is checked
-    only once, until its drawn time or the samples change.
+    only once, until its drawn time or the samples change. Nothing is stored.
     """
     why, overruled = _set_aside(connection, sensor, stored)
     if isinstance(model, Regressor):
@@ -96,10 +96,10 @@ def check_usage(
 def older_usage(
     connection: Connection, window: ResultWindow, model: Model, learned: bool
 ) -> Iterator[ResultUsage]:
-    """Yields, page by page, the changed `unused` marks of results before the training window.
+    """Yields, page by page, the changed reasons why results before the training window are unused.
 
-    If the model has not `learned` from such results, all are marked too old. If it has, they are
-    checked only when this job has read them anyway.
+    `learned` says that the model learns from such results; if not, all are marked too old. If it
+    does, they are checked only when `window.earlier` has been read anyway.
     """
     if not window.before or (learned and not window.has_read_earlier):
         return
