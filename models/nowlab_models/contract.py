@@ -96,7 +96,7 @@ class Regressor(Model):
     @property
     @abstractmethod
     def tuned_on(self) -> int:
-        """Returns the number of lab results at the last tuning, so it changes just at a retune."""
+        """Returns how many lab results the last tuning saw. It changes only at a retune."""
 
     @property
     @abstractmethod
@@ -113,8 +113,8 @@ class Regressor(Model):
     ) -> "Regressor":
         """Returns a copy that has learned the newer results, in bounded time, with no tuning.
 
-        This bridges the moments until the worker publishes the next version. With `learn`
-        false (a pinned version), later results move only the interval and the status.
+        The copy serves until the worker publishes the next version. With `learn` false (a pinned
+        version), later results move only the interval and the status.
         """
 
     @abstractmethod
@@ -123,22 +123,25 @@ class Regressor(Model):
 
     @property
     def uncategorised(self) -> Collection[int]:
-        """Returns the keys of the results not learned because their category has no offset."""
+        """Returns the keys of results not learned because a category's value was new or missing."""
         return ()
 
     @property
     def memory(self) -> float:
-        """Returns the seconds for which a sample usually acts, if beyond `window`, or else 0."""
+        """Returns the seconds for which a sample still affects estimates, as through a tank.
+
+        It is 0 for a model that depends only on the rows of its `window`.
+        """
         return 0.0
 
     def recalling(
         self, history: History, time: float, before: "Regressor | None" = None
     ) -> "Regressor":
-        """Returns a copy that knows what earlier samples have left in a tank by `time`.
+        """Returns a copy that has worked out a tank's contents at `time` from the history.
 
-        Pass that copy all rows from `time` on; up to RECALL_ROWS of its window may be earlier.
-        `before` is such a copy for an earlier time, whose samples are unchanged. It only saves
-        work.
+        A model with no tank returns itself. Pass the copy all rows from `time` on; up to
+        RECALL_ROWS of its window may be earlier. `before`, which only saves work, is such a copy
+        for an earlier time, whose samples are unchanged.
         """
         return self
 
@@ -148,7 +151,10 @@ class Regressor(Model):
         return {}
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
-        """Returns where each estimate settles if the inputs stand still, before any limits."""
+        """Returns the steady-state value for each row in `at`, were its inputs to stay constant.
+
+        These headings are not clipped to the target's limits.
+        """
         return [one.value for one in self.estimate(rows, at, method)]
 
     def past_errors(self) -> Mapping[int, float]:
@@ -172,7 +178,10 @@ class Regressor(Model):
         raise NotApplicableError("This method cannot hold its gains.")
 
     def wanted_bias(self) -> WantedBias:
-        """Returns the bias that the lab results call for. Only a copy from `hold` has one."""
+        """Returns the bias that lab results imply, before the service limits how fast it moves.
+
+        Raises NotApplicableError unless this model is a fixed-gain copy from `hold`.
+        """
         raise NotApplicableError("This method cannot hold its gains.")
 
     def gains(self, method: str) -> list[Gain]:

@@ -148,8 +148,8 @@ def _recent(
 ) -> AnalyserReadings:
     """Returns the analyser's recent readings that had arrived by the last of `times`.
 
-    `column` has the analyser's readings at `times` if they come in a tag, and is None if they are
-    posted.
+    `column` has the analyser's readings at `times` if they come in a tag. It is None if they are
+    sent separately, and so are in `analyser.posted`.
     """
     readings, band = analyser.posted, analyser.calibration.tuning.dead_band
     if readings is None:

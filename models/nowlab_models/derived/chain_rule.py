@@ -58,10 +58,11 @@ def total_gains(spec: SensorSpec, checker: OperandChecker | None, plain: list[Ga
 
 
 def _with_path(own: Gain, through: Gain, slope: float) -> Gain:
-    """Returns an input's `own` gain plus `slope` times the gain `through` a calculated input.
+    """Returns an input's gain plus its indirect effect: `own` + `slope` * `through`.
 
-    Intervals are added end to end, which is wide enough however their errors are tied. If only the
-    calculated input's gain is unidentified, the sum is reported as collinear with that input.
+    `through` is a calculated input's gain, and `slope` is its formula's derivative by the input.
+    Interval ends are added, which is wide enough for any correlation. If only `through` is
+    unidentified, the sum is reported as collinear with the calculated input.
     """
     if np.isnan(slope):  # the formula has no one slope, as when it chooses by a category
         return replace(own, interval=None, unidentified="not_examined", step_test=None)

@@ -72,7 +72,7 @@ class Derivation:
 
     @cached_property
     def origins(self) -> dict[str, int]:
-        """Maps each plain input's name to the index of the sensor's input that it comes from."""
+        """Maps each inner model input's name to the index of the sensor's input behind it."""
         return {plain.name: index for index, plain, _ in self._plain}
 
     @cached_property
@@ -97,7 +97,7 @@ class Derivation:
         return [level for level in self.levels if level.category == category]
 
     def history(self, history: History) -> History:
-        """Returns a view of the history whose rows are plain inputs."""
+        """Returns a view of the history with formulas evaluated and categories as 0/1 columns."""
         return MappedHistory(history, self.rows)
 
     def rows(self, rows: Rows) -> Rows:
@@ -136,9 +136,9 @@ class Derivation:
         return Rows(rows.times, values, rows.batches)
 
     def window_rows(self, rows: Rows) -> Rows:
-        """Works as `rows`, for an estimate's window. The caller must not change what it returns.
+        """Turns the measured rows that one estimate reads into the inner model's numeric rows.
 
-        One window is nearly the same as the one before, so costly formulas reuse its values.
+        Costly formulas reuse the last call's values, so the caller must not change the result.
         """
         costly = len(rows) * len(self._program) > COSTLY_STEPS
         return self._sliding.rows(rows) if costly else self.rows(rows)
@@ -151,7 +151,7 @@ class Derivation:
         return found
 
     def explained(self, reasons: tuple[Reason, ...], row: Floats) -> tuple[Reason, ...]:
-        """Returns `reasons` plus any reason that the `running` formula gives for this `row`.
+        """Returns `reasons`, plus one if the formula for "the plant is running" fails at `row`.
 
         If the formula is false, a NOT_RUNNING reason that names it replaces the inner model's. If
         the formula cannot be calculated, an added reason names the tag that it lacks.
@@ -197,7 +197,7 @@ class Derivation:
 
     @cached_property
     def _sliding(self) -> SlidingRows:
-        """Returns the memory of the last window."""
+        """Returns the cache that lets `window_rows` reuse the rows derived in its last call."""
         # Of a copy, since a cycle would keep the window until a garbage collection.
         return SlidingRows(replace(self).rows)
 
@@ -227,7 +227,7 @@ class Derivation:
 
     @cached_property
     def _ranges(self) -> list[Tag]:
-        """Returns the tags whose readings count as bad outside a range, with it as limits.
+        """Returns the tags whose readings must lie in a valid range, each with that as its limits.
 
         These are the measured inputs that have declared limits, and then the tags in `valid`.
         """

@@ -47,12 +47,12 @@ class Visits:
 
     @classmethod
     def of(cls, found: Sequence[Visit]) -> "Visits":
-        """Builds the columns from a list that has one tuple for each visit."""
+        """Builds the column arrays from tuples, one for each period at one category value."""
         keys, places, *numbers = np.array(found, float).reshape(-1, 6).T
         return cls(keys.astype(np.int64), places.astype(np.int64), *map(np.array, numbers))
 
     def listed(self) -> list[Visit]:
-        """Returns the visits as one tuple each."""
+        """Returns the columns as tuples, one for each period at one category value."""
         return list(zip(*(one.tolist() for one in vars(self).values()), strict=True))
 
 
@@ -136,7 +136,7 @@ class LevelRecord:
         return found & ~np.isin(self.labels.keys, self.visits.keys[~known])
 
     def unprecedented(self, levels: Sequence[Level]) -> set[int]:
-        """Returns the keys of the first results at each level, and during changes of level.
+        """Returns the keys of the first results at each category value, and just after a change.
 
         No earlier results could predict these, so training tunes on them and does not score them.
         """
@@ -179,12 +179,12 @@ class LevelRecord:
 
     @property
     def _rows(self) -> Ints:
-        """Returns for each visit the index in `labels` of the result that it belongs to."""
+        """Returns for each row of `visits` the index in `labels` of its lab result."""
         order = np.argsort(self.labels.keys)
         return np.asarray(order[self.labels.keys[order].searchsorted(self.visits.keys)])
 
     def _of(self, level: Level) -> Bools:
-        """Marks the visits at this level."""
+        """Marks the rows of `visits` in which the category had the value `level`."""
         own = self.visits.categories == categories(self.spec).index(level.category)
         return np.asarray(own & (self.visits.codes == level.code))
 
@@ -226,10 +226,10 @@ def _rows_up_to(spec: SensorSpec, history: History, result: LabResult) -> Rows |
 
 
 def _visits(spec: SensorSpec, rows: Rows, result: LabResult) -> Iterator[Visit]:
-    """Yields each period at one level of a category that overlaps a result's window.
+    """Yields a `Visit` for each value that each category had while a lab sample was collected.
 
     A reading counts until the next one, but a category that has long had no reading yields nothing.
-    A batch is taken to be wholly at its last level.
+    A batch is taken to be wholly at its last value.
     """
     for place, name in enumerate(categories(spec)):
         column = rows.values[:, spec.measured.index(name)]

@@ -102,10 +102,10 @@ class DerivedRegressor(RegressorWrapper):
 
     @property
     def uncategorised(self) -> Collection[int]:
-        """Returns the keys of the results that are not learned because of their category.
+        """Returns the keys of the lab results that are not learned because of a category input.
 
-        These have a sample, but its level is unknown or unread, or has too few exact results for a
-        censored one to count.
+        They have a sample, but the category's value there is new to the model or missing. Or they
+        are censored, at a value that has too few exact results.
         """
         record = self.record
         return set(
@@ -169,7 +169,7 @@ class DerivedRegressor(RegressorWrapper):
     ) -> "DerivedRegressor":
         """Returns a copy whose gains stay fixed, while its bias follows the newer results.
 
-        The levels' offsets stay too, so later results confirm no level.
+        The offset of each category value stays fixed too, so later results confirm no such value.
         """
         earlier = before if isinstance(before, DerivedRegressor) else None
         record, known = self._at_known_levels(history, results, earlier or self)
@@ -235,11 +235,11 @@ class DerivedRegressor(RegressorWrapper):
         return record, [one for one, known in zip(results, within, strict=True) if known]
 
     def _screened(self, rows: Rows, plain: Rows, index: int) -> tuple[Rows, dict[str, int]]:
-        """Checks the tags that formulas read at row `index`, and returns (plain rows, states).
+        """Checks the tags that formulas read, and returns (inner model's rows, faults by tag).
 
-        The states are the `reading_checks` states of the bad tags, by name. The rows are `plain`,
-        unless a tag is frozen and there is no tank: then the calculated inputs are worked out again
-        from the measured `rows`, with NaN for the tag's repeated readings.
+        The faults are `reading_checks` states at row `index`. The rows are `plain`, as derived from
+        the measured `rows`. But if a tag is frozen and there is no tank, the formulas are evaluated
+        again with NaN for the tag's repeated readings.
         """
         states = self.operand_checker.states(rows, index) if self.operand_checker else {}
         frozen = [name for name, state in states.items() if state == FROZEN]
@@ -256,10 +256,11 @@ class DerivedRegressor(RegressorWrapper):
         return blanked, states
 
     def _checked(self, found: Estimate, rows: Rows, index: int, states: dict[str, int]) -> Estimate:
-        """Returns the inner estimate `found` with category checks added, in the sensor's names.
+        """Returns the inner model's estimate `found`, after checking the category inputs.
 
-        Reasons and contributions are restated for the sensor's own inputs. Each category's checker
-        may add reasons and widen the interval. `states` are the bad operands' states, by name.
+        The checks may add reasons and widen the interval. Reasons and contributions are restated
+        for the sensor's own inputs. `states` are the faults of the tags that formulas read, by
+        name.
         """
         row = rows.values[index]
         own = (self._reworded(one, row, states) for one in found.reasons)
@@ -279,10 +280,11 @@ class DerivedRegressor(RegressorWrapper):
         return replace(found, reasons=reasons, explanation=why).widened(std, self.spec)
 
     def _reworded(self, reason: Reason, row: Floats, states: dict[str, int]) -> Reason | None:
-        """Rewords a reason about a plain column to name the sensor's input, or drops it (None).
+        """Restates an inner model's reason for the sensor's own input, or returns None to drop it.
 
         A category's missing readings are dropped, since its own checker reports them. A calculated
-        input that is missing gets its cause: the bad operands, or else the formula itself.
+        input that is missing gets its cause: the bad tags in its formula, or else the formula
+        itself.
         """
         index = self.derivation.origins.get(reason.tag or "")
         tag = None if index is None else self.spec.inputs[index]
@@ -305,7 +307,7 @@ class DerivedRegressor(RegressorWrapper):
         return replace(reason, message=message, severity="uncertain")
 
     def _origin(self, column: str) -> str:
-        """Returns the name of the sensor's input that a plain column comes from."""
+        """Returns the name of the sensor's input that an inner model's `column` comes from."""
         return self.spec.inputs[self.derivation.origins[column]].name
 
     def _by_input(self, by_column: Iterable[tuple[str, float]]) -> dict[str, float]:

@@ -37,7 +37,7 @@ class OperandChecker:
 
     @property
     def valid(self) -> tuple[Tag, ...]:
-        """Returns each operand as a tag whose limits are its valid range."""
+        """Returns each tag that formulas read, with its learned valid range as its limits."""
         profile = self.preprocessor.profile
         return tuple(map(Tag, self.names, profile.valid_low.tolist(), profile.valid_high.tolist()))
 

@@ -25,7 +25,10 @@ class SlidingRows:
         self._last: tuple[Rows, Floats] | None = None  # the measured rows, and their derived values
 
     def rows(self, rows: Rows) -> Rows:
-        """Returns what the function would for these rows."""
+        """Returns `derive(rows)`, reusing the leading rows that the last call already derived.
+
+        The result is cached for the next call, so the caller must not change it.
+        """
         measured = Rows(rows.times.copy(), np.array(rows.values, float, order="C"))
         known = self._known_start(measured)
         if known is None:
@@ -39,7 +42,10 @@ class SlidingRows:
         return Rows(rows.times, values, rows.batches)
 
     def _known_start(self, rows: Rows) -> Floats | None:
-        """Returns the derived values of as many of the first rows as the last call had too."""
+        """Returns the cached derived values of the leading rows that the last call also had.
+
+        Returns None if nothing is cached, or `rows` is empty.
+        """
         if (last := self._last) is None or not len(rows):
             return None
         before, derived = last

@@ -114,9 +114,10 @@ class Blueprint:
 
     @property
     def composition(self) -> Composition:
-        """Returns what a trained model keeps: served methods, prior weights and fallbacks.
+        """Returns the part of this blueprint that a trained model stores.
 
-        The prior weights include that of the main GP, which every ensemble has.
+        That is the methods it answers for, and the members' prior weights and fallbacks. The
+        weights include that of the main GP, which every ensemble has.
         """
         specs = [spec for spec, _ in self.members]
         weights = {spec.name: spec.prior_weight for spec in specs}

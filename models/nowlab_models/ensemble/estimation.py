@@ -81,8 +81,8 @@ class MethodEstimator(EstimatePath):
     def _output(self, scores: Floats, time: float) -> EnsembleOutput:
         """Returns the members' combined output at `time`, for z-scores (lags, tags).
 
-        A held version is evaluated at its last lab sample's time, and the change in its bias since
-        training is added.
+        A held (fixed-gain) version is evaluated at the time of the last result that it learned, and
+        the change in its bias since training is added.
         """
         if self.held is None:
             return output_for(self.state, self.combination, scores, time)

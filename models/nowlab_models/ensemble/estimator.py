@@ -76,9 +76,10 @@ class EstimatePath(ABC):
         moments = future.moments(preprocessor.grid) / min(before, after)
 
         def response(steps: Floats, pace: float) -> tuple[float, ...]:
-            """Returns the value at each of the `moments` after the inputs move by `steps`.
+            """Returns the estimate at a series of times after the inputs move by `steps`.
 
-            `pace` is how many times faster than usual the delays pass.
+            The times are `moments`, in seconds. `pace` is how many times faster than usual the
+            delays pass.
             """
             inputs = (future.stepped(preprocessor, lagged, steps, one) for one in moments * pace)
             return tuple(self.value(one.scores, lagged.time) for one in inputs)

@@ -87,11 +87,11 @@ def _has_effect(found: Finding) -> bool:
 
 
 def _testable(state: EnsembleState) -> Bools:
-    """Marks which of the gain model's inputs can be step-tested: handles that can move alone.
+    """Marks which of the gain model's inputs can be step-tested.
 
-    A handle that never moved, or is the same signal as another input, cannot be tested. Of near
-    duplicates, such as a setpoint and its PV, only the declared handle counts, or else the input
-    that reacts most to lab results.
+    They are handles (inputs moved to control the target) that have moved, and are not the same
+    signal as another input. Of near duplicates, such as a setpoint and its PV, only the declared
+    handle counts, or else the input that reacts most to lab results.
     """
     model, x = state.tuning.gain_model, state.library.observations.x
     declarations = state.tuning.preprocessor.spec.declarations

@@ -322,9 +322,9 @@ class InputChecker:
     def _jumps(self, lagged: LaggedInputs, slopes: Floats, verified: float) -> list[Reason]:
         """Returns NOISY for each tag that keeps jumping, and UNVERIFIED_STEP for each that stepped.
 
-        A step counts until a lab result could show it, since a rescaled or swapped instrument jumps
-        once and then looks healthy. Only jumps that could move the estimate by LARGEST_MOVE
-        half-widths count.
+        A step counts until a lab sample, drawn up to the time `verified`, could show it: a rescaled
+        or swapped instrument jumps once and then looks healthy. Only jumps that could move the
+        estimate by LARGEST_MOVE half-widths count.
         """
         profile, period = self.preprocessor.profile, self.preprocessor.grid.period
         jumps = find_jumps(profile, period, lagged.times, lagged.values, verified - self._delays)

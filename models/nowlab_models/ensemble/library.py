@@ -61,7 +61,7 @@ class Library:
 
     @property
     def values(self) -> Floats:
-        """Returns the lab values: the targets plus level shifts and governed inputs' effect."""
+        """Returns the lab values: `targets` plus the level shifts and the linear gains' effect."""
         return self.targets + self.offsets + self.governed
 
     @property
@@ -108,7 +108,7 @@ class Library:
         return replace(self, features=features, responses=dynamics.examined.apply(lagged_inputs))
 
     def with_gains(self, gains: Floats) -> "Library":
-        """Returns a copy whose targets leave out the governed inputs' effect under these `gains`.
+        """Returns a copy whose targets have the linear effect `responses @ gains` taken out.
 
         The effect under the earlier gains is put back first, so `values` do not change.
         """

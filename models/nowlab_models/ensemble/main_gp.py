@@ -155,10 +155,11 @@ def _fit_preprocessor(
     newest: Labels,
     archive: Archive | None,
 ) -> tuple[Preprocessor, Stretches]:
-    """Fits a preprocessor, and returns it with runs of samples from all over the results' time.
+    """Fits a preprocessor, and returns it with blocks of consecutive samples from the history.
 
-    The preprocessor looks back far enough for any long delay that is found. It also takes over an
-    archive's ranges, long delays and usual throughput.
+    The blocks are spread over the time of the `candidates` lab results. The preprocessor looks back
+    far enough for any long delay that is found. It also takes over an archive's ranges, long delays
+    and usual throughput.
     """
     preprocessor, stretches = fit_preprocessor(spec, reader, candidates, newest)
     profile, searched = preprocessor.profile, candidates[-RECENT_ROWS:]

@@ -42,14 +42,17 @@ class Member(ABC):
 
     @property
     def help_counts(self) -> tuple[int, int, int] | None:
-        """Returns the counts of help-training's (updates, pseudo-labels made, those kept).
+        """Returns the counts of (semi-supervised updates, pseudo-labels made, those kept).
 
         A member that makes no pseudo-labels returns None.
         """
         return None
 
     def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
-        """Returns the values that the member gave to unlabeled samples, each flagged `kept`."""
+        """Returns the values that the member gave to unlabeled samples.
+
+        `kept` is copied into each, and says whether the ensemble still uses them.
+        """
         return ()
 
     def linear_form(self) -> tuple[float, Floats] | None:

@@ -54,9 +54,10 @@ class EnsembleModel(Regressor):
         seen: Labels,
         usable: Bools,
     ) -> "EnsembleModel":
-        """Builds the model from a trained state, with the checkers of its status.
+        """Builds the model from a trained state, with the checks that set an estimate's status.
 
-        Each method's weights, biases and interval are fitted to the members' logged errors.
+        Each method's weights, biases and interval are fitted to the members' logged errors. `seen`
+        are all lab results given to training, and `usable` marks those that training could use.
         """
         library = state.library
         combinations = fit_combinations(
@@ -147,9 +148,9 @@ class EnsembleModel(Regressor):
         )
 
     def wanted_bias(self) -> WantedBias:
-        """Returns the bias that the lab results call for in a held version.
+        """Returns the bias that lab results imply, before the service limits how fast it moves.
 
-        Raises NotApplicableError unless this model came from `hold`.
+        Raises NotApplicableError unless this model is a fixed-gain copy from `hold`.
         """
         if self.held is None:
             return super().wanted_bias()
@@ -160,7 +161,7 @@ class EnsembleModel(Regressor):
         )
 
     def trial_errors(self) -> Mapping[int, float]:
-        """Returns the present tuning's prediction error on recent trusted results, by their keys.
+        """Returns the prediction error of the current settings on recent trusted results, by key.
 
         The results are the last few before the tuning, predicted again with its settings, and all
         since. Older rows of the log only serve to run the bias update up to them.
@@ -247,10 +248,9 @@ class EnsembleModel(Regressor):
     ) -> tuple["EnsembleModel", Unlearned, Followed]:
         """Judges the results that came after training, without learning from them.
 
-        Returns three things: a copy of the model with its interval and status brought up to date,
-        the later results with their estimates, and the verdicts on those results. `start` is the
-        bias that a held version was trained with, or None for a pinned version, whose bias does not
-        move.
+        Returns (a copy with its interval and status updated, those results with their estimates,
+        the verdicts). `start` is the bias at training if later results may move it (a held
+        version), or None if they may not (a pinned version). `before` has estimates to reuse.
         """
         seen, reader = Labels.of(results), HistoryReader(history, self.spec)
         state, held = self.state.without_withdrawn_suspects(seen), start is not None

@@ -47,11 +47,11 @@ def rank_tags(gp: DriftGp, library: Library, dynamics: Dynamics) -> Ranking:
 def with_governed(
     ranking: Ranking, scale: float, dynamics: Dynamics, gains: Floats, lagged_inputs: Floats
 ) -> Ranking:
-    """Returns the ranking with the governed inputs' effects and the known delays added.
+    """Returns the tag ranking, completed for the inputs that act only through a linear gain.
 
-    The GP cannot see a governed input, which acts only through its gain. Its effect is that gain
-    times the spread of its delayed readings. Governed and declared inputs take the gain model's
-    delay, and add to the error from a lag with no sample.
+    The GP cannot see these governed inputs, so each one's effect is its gain times the spread of
+    its delayed readings. They and the inputs with declared delays take the gain model's delay, and
+    add to the error that a missing sample causes.
     """
     examined, mask = dynamics.examined, dynamics.mask
     responses = examined.apply(lagged_inputs)

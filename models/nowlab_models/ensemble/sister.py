@@ -40,10 +40,10 @@ class Sister:
 
     @classmethod
     def of(cls, data: TrainingData, room: int) -> "Sister | None":
-        """Returns the transfer source's newest exact results, at most `room` of them.
+        """Builds the data to borrow from a similar unit: its newest uncensored lab results.
 
-        `room` is the space left in the library. Returns None if there is no source, or if fewer
-        than MIN_RESULTS are usable.
+        The unit is `data.source`, and at most `room` results are taken. Returns None if there is no
+        source, or if fewer than MIN_RESULTS are usable.
         """
         if data.source is None or room < MIN_RESULTS:
             return None

@@ -74,7 +74,7 @@ class EnsembleState:
 
     @property
     def breadths(self) -> dict[str, float]:
-        """Returns each member's count of training rows over the library's, by member name.
+        """Returns each member's count of training rows divided by the library's, by member name.
 
         A member that uses only the library gets 0.
         """
@@ -95,7 +95,7 @@ class EnsembleState:
     def present_scores(self, rows: Library) -> Floats:
         """Returns each row's z-scores (n, tags) at its own sample, with no lags.
 
-        The features hide a governed input, so that input's delayed reading is used instead.
+        An input that acts only through its gain has no feature, so its delayed reading is used.
         """
         model = self.tuning.gain_model
         scores = rows.features[:, : len(self.tuning.preprocessor.spec.inputs)].astype(float)
@@ -138,10 +138,10 @@ class EnsembleState:
         return replace(self, library=library, gain_fit=gain_fit, members=members)
 
     def judge(self, library: Library, prior: JointPrior) -> LibraryJudge:
-        """Returns verdicts (sound, wrong or shifted) on the library's rows from `settled` on.
+        """Returns verdicts (sound, wrong or shifted) on the library's rows from index `settled` on.
 
-        Earlier rows' verdicts are fixed. Doubt about governed gains is allowed for, so that a step
-        test's result is not taken as wrong.
+        Earlier rows' verdicts are fixed. The uncertainty of the linear gains is allowed for, so
+        that a step test's result is not taken as wrong.
         """
         rows = library[self.settled :]
         allowances = (self.tuning.gain_model.spot_allowance * (rows.labels.spans == 0)) ** 2
@@ -165,10 +165,10 @@ class EnsembleState:
     def _followed(
         self, library: Library, steps: list[Step], joint_prior: JointPrior, quick: bool
     ) -> "EnsembleState":
-        """Returns a copy with the members' predictions for `steps` logged, and members refitted.
+        """Returns a copy whose members have predicted new results, and been refitted on `library`.
 
-        They are refitted on the judged `library`. With `quick`, a slow member predicts all steps
-        from its present fit.
+        Each of `steps` is one new result, and the predictions are added to the log. With `quick`, a
+        slow member predicts them all from its present fit.
         """
         posterior = joint_prior.posterior(library, steps[0].row - MAX_WITHHELD)
         members, predictions = dict(self.members), []

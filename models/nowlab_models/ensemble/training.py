@@ -65,12 +65,11 @@ def checkpoints(count: int) -> list[int]:
 def _plan(
     base: EnsembleModel | None, done: int, scored: Bools, retune: bool
 ) -> tuple[EnsembleState | None, list[int]]:
-    """Plans a training run, and returns (state to carry on from or None, stops).
+    """Returns the state to resume training from (or None), and the result counts to tune at.
 
-    The stops are counts of results. Training tunes at every stop but the last, which is the count
-    of all results. `base` has learned the first `done` results. A result that is not `scored`
-    forces a tuning just after it. A cold start skips the checkpoints that are too old to show in
-    the log of errors.
+    The list ends with the count of all results, where no tuning is done. `base` has learned the
+    first `done` results, and `retune` says that it is due for tuning. A result not marked `scored`
+    forces a tuning just after it. A cold start skips tunings too old to show in the log of errors.
     """
     count, extra = len(scored), np.flatnonzero(~scored) + 1
     stops = sorted({*checkpoints(count), *extra[extra > MIN_RESULTS].tolist()})

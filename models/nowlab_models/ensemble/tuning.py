@@ -98,9 +98,10 @@ def tune(
 
 
 def recent_steps(library: Library, count: int) -> list[Step]:
-    """Returns a `Step` for each of the library's last `count` results, to test predictions on.
+    """Returns a replay of the last `count` results' arrivals, one `Step` each, for validation.
 
-    It returns fewer steps if needed to leave a few trusted rows to train on.
+    A step names a library row, and the rows known when it was drawn. There are fewer steps if that
+    is needed to leave a few trusted rows to train on.
     """
     trusted = np.flatnonzero(library.trusted)
     first = max(len(library) - count, trusted[min(4, len(trusted) - 2)])

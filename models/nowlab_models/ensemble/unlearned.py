@@ -44,7 +44,8 @@ class Unlearned:
         """Computes each method's estimate and the GP's std for these rows, without learning them.
 
         A row for which any method fails is dropped. Estimates in `before` are reused for equal
-        inputs. `held` says that the version is held, and not pinned.
+        inputs. With `held` (only the bias adapts), estimates are made as of the last learned
+        result.
         """
         drawn, ages = rows.times, rows.times - state.last_drawn
         if held:  # it is asked as of its last result, and is as fresh as the newest since
@@ -115,12 +116,12 @@ class Followed:
 def follow(
     state: EnsembleState, later: Unlearned, start: float | None, resets: Sequence[BiasReset]
 ) -> Followed:
-    """Judges the `later` results, and returns the verdicts, errors and change of bias by method.
+    """Judges the results that came after training, without learning from them.
 
-    `start` is the bias that a held version was trained with. A pinned version has None, and its
-    bias does not move. The `resets`, at which a person set the bias, cut the results into periods.
-    Each period is judged apart, since samples drawn before a reset show a level that no longer
-    applies.
+    Returns the verdicts, and each method's errors and change of bias. `start` is the bias at
+    training, or None if the bias must not move (a pinned version). The results between two
+    `resets`, at which a person set the bias, are judged apart, since earlier samples show a level
+    that no longer applies.
     """
     rows, own = later.rows.with_gains(state.gain_fit.gains), state.library
     estimates, scored = later.outputs[:, :, 0].copy(), np.zeros(len(rows), bool)

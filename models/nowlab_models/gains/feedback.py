@@ -46,7 +46,7 @@ class Feedback:
     def reacting(self) -> Bools:
         """Marks the inputs whose moves depend significantly on lab results (|t| > REACTING_T).
 
-        These are the handles, and the inputs whose effect a handle is moved to cancel.
+        These are the inputs moved to control the target, and the disturbances that they cancel.
         """
         return np.abs(self.t_values) > REACTING_T
 
@@ -71,11 +71,11 @@ class ReactionWindow:
 
 
 def find_feedback(windows: Sequence[ReactionWindow], declared: Bools) -> Feedback:
-    """Finds the inputs that move in answer to lab results, and which of those are handles.
+    """Finds the inputs that react to lab results, and the handles: those used to control them.
 
-    It uses the window with the strongest reaction. If a handle is also moved to cancel other
-    inputs, those seem to react too, but only the handle does when tested alone, most clearly soon
-    after the result. If no input does, the likeliest is picked, preferring `declared` ones.
+    It uses the window with the strongest reaction. A disturbance that a handle cancels seems to
+    react too, but only the handle does when tested alone, most clearly soon after the result. If no
+    reacting input passes that test, the likeliest is picked, preferring `declared` ones.
     """
     tests = [(*_given_others(one), one) for one in windows if len(one.results) >= FEWEST_RESULTS]
     if not tests:

@@ -92,7 +92,7 @@ def examine(
 
 
 def _unsettled(rows: Observations, posterior: Posterior, handles: Bools) -> Bools:
-    """Marks the handles that have made too few independent moves to identify their gain.
+    """Marks the manipulated inputs (`handles`) with too few independent moves to show a gain.
 
     Moves in answer to lab results do not count. The other moves must narrow the half-width of the
     gain's 90% interval to SETTLED times the gain.

@@ -60,7 +60,10 @@ class GainModel:
 
     @property
     def governed(self) -> Bools:
-        """Marks the inputs that act through this model's gains: `hidden` ones and indicators."""
+        """Marks the governed inputs: those whose effect on an estimate is this model's linear gain.
+
+        They are the `hidden` inputs, and the 0/1 indicator columns of categories.
+        """
         return self.hidden | self.indicators
 
     @property

@@ -59,9 +59,9 @@ def assess_risk(
 ) -> GainRisk:
     """Returns a GainRisk: the error variance that the `unknown` gains cause, and its usual level.
 
-    `unsettled` marks the handles whose gain feedback hides. Each gets a standard deviation of at
-    least UNSETTLED_STD times its gain. That minimum shrinks as far as the prior and the bounds have
-    narrowed `posterior`, compared with `alone`, the posterior from the data only.
+    `unsettled` marks the inputs whose gain is hidden by feedback control. Each gets a standard
+    deviation of at least UNSETTLED_STD times its gain. That minimum shrinks as far as the prior and
+    the bounds have narrowed `posterior`, compared with `alone`, the posterior from the data only.
     """
     across = posterior.covariance[unknown]
     covariance = across.T @ np.linalg.pinv(across[:, unknown], hermitian=True) @ across

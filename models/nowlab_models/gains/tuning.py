@@ -76,7 +76,8 @@ def survey_inputs(
     to react, then those that correlate most with the results.
 
     `labels` are the newest consecutive results, with their z-scores (n, lags, inputs). `earlier`
-    are the older ones, which are read only if a handle is governed.
+    are the older ones, which are read only if an input is declared or clearly found to be under
+    feedback.
     """
     spec, has_history = preprocessor.spec, preprocessor.profile.has_history
     windows = [
@@ -204,7 +205,7 @@ def _after_arrival(
     following = drawn[drawn.searchsorted(past.known + late)]
 
     def scores(times: Floats, kept: Floats) -> Floats:
-        """Returns clipped z-scores at `times`, or at the times `kept` where a sample is gone."""
+        """Returns clipped z-scores at `times`, or at the fallback `kept` where no sample exists."""
         readings = reader.readings(times)
         gone = np.isnan(readings).all(axis=1)
         readings[gone] = reader.readings(kept[gone])
@@ -217,9 +218,10 @@ def _after_arrival(
 
 
 def _later_windows(labels: Labels, scores: Floats) -> list[ReactionWindow]:
-    """Returns windows that pair each result with the inputs' moves between two later lab samples.
+    """Returns the data to test whether operators move the inputs hours after a lab result.
 
-    There is a window for each wait, in lab samples. They catch operators who answer hours later.
+    Each window pairs every result with the inputs' z-scores at two consecutive later lab samples.
+    The first window starts one lab sample after the result, the next two after, and so on.
     """
     order = np.argsort(labels.drawn, kind="stable")
     values, scores = labels.values[order], scores[order]

@@ -208,9 +208,10 @@ def _fill_joint(
 
 @compiled
 def _last_fault(given: Misses, last: int, old: Stories, story: int) -> int:
-    """Returns the row of WRONG_CHANCES for how the hypothesis `story` judged the `last` result.
+    """Returns a code for how the result at index `last` was wrong, under the hypothesis `story`.
 
-    That is 0 if it was not wrong, 2 for a wrong repeat, 3 for a misplaced decimal point, or else 1.
+    The code is a row of WRONG_CHANCES: 0 for not wrong, 2 for a repeat of the result before, 3 for
+    a misplaced decimal point, or else 1.
     """
     if story % 3 != WRONG:
         return 0

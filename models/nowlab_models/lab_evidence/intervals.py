@@ -92,9 +92,10 @@ class Interval:
 
 
 def calibrate(record: ErrorRecord, coverage: float, latest: int = 0) -> tuple[Interval, float]:
-    """Returns the interval, value ± factor * std, that would have held `coverage` of the results.
+    """Fits the interval, value ± factor * std, that would have covered `coverage` of the results.
 
-    The second value is the 90% factor before the `latest` results, without any rise in volatility.
+    Returns that interval, and a reference factor for 90% coverage. The reference leaves out the
+    last `latest` results, and any widening for a recent run of large errors.
     """
     scored = record[record.scored]
     variance_function = _fit_variance_function(scored)
@@ -106,10 +107,10 @@ def calibrate(record: ErrorRecord, coverage: float, latest: int = 0) -> tuple[In
     scores /= volatility[:-1]
 
     def factor(share: float, count: int, most: float = np.inf) -> float:
-        """Returns the half-width in stds that covers `share` of the first `count` scores.
+        """Returns the half-width in stds that covers `share` of the first `count` scaled errors.
 
-        It is scaled by the volatility at that point, capped at `most`, and is at least
-        LEAST_FACTOR.
+        It is multiplied by the volatility (the relative size of the latest errors), which is capped
+        at `most`. The result is at least LEAST_FACTOR.
         """
         found = recent_quantile(scores[:count], share) * min(float(volatility[count]), most)
         return max(found, LEAST_FACTOR)

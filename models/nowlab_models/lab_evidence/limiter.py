@@ -29,11 +29,11 @@ def limited(
     ramp: float,
     period: float,
 ) -> Ramp:
-    """Returns the ramp on which the bias goes towards `wanted`, from where `before` is at `time`.
+    """Returns a rate-limited ramp that takes the bias towards the value `wanted`, from `time` on.
 
-    The goal lies at most `steps` times `max_step` beyond what `before` had still to cover. A step
-    takes `ramp` seconds. With a `ramp` of 0 the first step acts at once, and one more each
-    `period`.
+    It starts where the ramp `before` then is, and ends at most `steps` times `max_step` beyond what
+    `before` had still to cover. A step takes `ramp` seconds. With a `ramp` of 0 the first step acts
+    at once, and one more each `period` seconds.
     """
     origin, reach = before.at(time), steps * max_step if steps else 0.0
     goal = min(max(wanted, min(origin, before.goal) - reach), max(origin, before.goal) + reach)

@@ -75,7 +75,7 @@ class LabRoutine:
 
 
 def timely(labels: Labels) -> Bools:
-    """Returns a mask (n,) of the results that were recent enough on arrival to show the present.
+    """Returns a mask (n,) of the lab results that were not already out of date on arrival.
 
     A result is too late if it was drawn over MISSED_RESULTS lab intervals before a result that
     arrived earlier.

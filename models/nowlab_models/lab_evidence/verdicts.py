@@ -38,11 +38,11 @@ class Judgement:
         return np.asarray(self.verdicts[after] != WRONG)
 
     def on_arrival(self) -> tuple[Bools, Floats]:
-        """Returns a mask (n,) of the unsurprising results, and the level shift expected of each.
+        """Returns which results (n,) were unsurprising on arrival, and the shift expected in each.
 
-        A result was surprising if it was judged wrong on arrival, or if it changed which earlier
-        results count as level shifts. A result that is taken as a shift at once, as a confirmed
-        result is, has that shift expected of it.
+        A result was surprising if it was judged wrong, or changed which earlier results count as
+        level shifts. If a result is at once taken as a shift, as a confirmed one is, the expected
+        shift includes its own.
         """
         shifts = self.sizes * (self.verdicts == SHIFT)
         before = np.vstack([0 * shifts[0], shifts[:-1]])
@@ -119,10 +119,10 @@ def review(
 
 
 def _reach(drawn: Floats) -> Bools:
-    """Returns a mask (n, n) of the results that a level shift at each would move, as [moved, at].
+    """Returns a mask (n, n) whose [i, j] says whether a level shift at result j moves result i.
 
-    A shift moves the results that arrive and were drawn no earlier. If the result that shows the
-    shift came after a newer result, the shift ends at the newest drawn time known by then.
+    It does if i neither arrived nor was drawn before j. If j arrived after a more recently drawn
+    result, the shift ends at the newest drawn time known by then.
     """
     newest = np.maximum.accumulate(drawn)
     ends = np.where(drawn < newest, newest, np.inf)

@@ -218,9 +218,10 @@ def _chain_rule(
 ) -> None:
     """Accumulates the negative log likelihood's gradient into the three `by_` arrays.
 
-    Each pair of rows is visited once. The gradient by an entry of K is (K^-1 - alpha alpha') / 2.
-    `by_params` receives the gradient by the log params. The gradient by the log weights is the sum
-    over rows of x (by_dots x + by_norms x).
+    `inverse` has the upper triangle of K^-1, and `alpha` is K^-1 z. The arrays before those are as
+    in `_combine`. The gradient by an entry of K is (K^-1 - alpha alpha') / 2, and each pair of rows
+    is visited once. `by_params` receives the gradient by the log params. The gradient by the log
+    weights is the sum over rows of x (by_dots x + by_norms x).
     """
     matern, linear, drift, noise, aged_matern, aged_linear, aged_offset = params[:7]
     for i in range(len(alpha)):

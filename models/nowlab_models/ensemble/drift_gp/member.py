@@ -63,9 +63,10 @@ class DriftGp(Member):
         return sqrt(max(variance, self.kernel.noise)) * self.warp.scale
 
     def moves(self, probes: Library, groups: Sequence[Ints], stand_ins: Floats) -> Floats:
-        """Returns how each probe row's prediction changes when one group of columns is replaced.
+        """Returns the change in each row's prediction when a group of its features is replaced.
 
-        The result is (groups, probes). `stand_ins` (probes, features) hold the replacing values.
+        `probes` are the rows to test, each of `groups` lists feature columns, and `stand_ins`
+        (probes, features) are the replacement values. The result is (groups, probes).
         """
         weights = self.kernel.weights
         x, old, new = (one * weights for one in (self.features, probes.features, stand_ins))
