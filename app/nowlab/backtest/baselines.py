@@ -60,7 +60,10 @@ def pls_with_bias(case: Case, settings: SensorSettings) -> Floats:
 
 
 def _plain_inputs(case: Case, settings: SensorSettings, training: Ints) -> Floats:
-    """Returns the inputs as a matrix, with formulas worked out and categories as 0/1 columns."""
+    """Returns the inputs as a matrix, with formulas worked out and categories as 0/1 columns.
+
+    Only a category's commonest values in the rows at the indices `training` get a column.
+    """
     spec = replace(sensor_spec(settings), running=None)
     rows = case.rows_for(spec)
     values = rows.values

@@ -68,7 +68,10 @@ def _spec(backtest: Backtest, times: list[datetime]) -> Envelope | None:
 
 
 def _dot(scores: Scores, at: int) -> LabDot:
-    """Returns the reference value in row `at` as a dot of the trend. A composite has an end."""
+    """Returns the reference value in row `at` as a point to plot on the trend.
+
+    A composite sample's point has both the start and the end of its sampling period.
+    """
     last, span = int(scores.times[at]), int(scores.spans[at])
     end = to_datetime(last) if span else None
     return LabDot(time=to_datetime(last - span), value=scores.reference[at], end=end)

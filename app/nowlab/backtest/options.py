@@ -84,8 +84,8 @@ class CaseOptions:
     def outline(self) -> SensorSettings:
         """Returns the sensor's settings as far as they are known before the file is read.
 
-        A placeholder stands for the file's own inputs, so that the settings are valid. The target
-        is left out, since a spec by grade can be checked only against the real inputs.
+        One dummy input is added, since valid settings need inputs and the file's are not yet known.
+        The target is left out, since a spec by grade can be checked only against the real inputs.
         """
         changes, inputs = dict(self.settings), self.settings.get("inputs")
         changes.pop("target", None)

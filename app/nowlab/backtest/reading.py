@@ -253,7 +253,7 @@ def _with_grade(load: FileData, options: CaseOptions) -> FileData:
 
 
 def _operands(table: Table, options: CaseOptions, inputs: Sequence[str]) -> list[str]:
-    """Returns the columns that the settings read but that are no inputs, such as a formula's."""
+    """Returns the columns that the settings need besides `inputs`, such as a formula's operands."""
     names = [tag.name for tag in options.named_tags()]
     _require_no_answer(names, options)
     columns = [table.columns[require_column(table, name, "inputs")] for name in names]
@@ -274,7 +274,7 @@ def _require_no_answer(names: Sequence[str], options: CaseOptions) -> None:
 
 
 def _at_batch_ends(load: FileData) -> list[FileResult]:
-    """Returns each batch's last result, with its time moved up to the batch's end if earlier."""
+    """Returns each batch's last lab result, dated no earlier than the end of the batch."""
     if load.table.batches is None:
         raise InvalidError("A batch sensor needs a column of batch ids.", "batch_column")
     ends = batch_ends(load)

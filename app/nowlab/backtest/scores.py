@@ -111,7 +111,8 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
 def _statuses(spans: Spans, statuses: Texts, numbered: Bools) -> Texts:
     """Returns the status of the estimate that each lab result is compared with.
 
-    For a composite it is `good` if most estimates in the window were good, and else `uncertain`.
+    A composite gets `good` if most estimates in its window were good, and else `uncertain`. Only
+    the estimates that have a value, marked in `numbered`, count toward that.
     """
     mostly_good = spans.means((statuses == "good").astype(float), numbered) > 0.5
     of_window = np.where(mostly_good, "good", "uncertain")
@@ -129,7 +130,11 @@ def _spec_limits(case: Case, settings: SensorSettings, spans: Spans) -> Floats:
 def _by_status(
     case: Case, trace: EstimateSeries, scored: Texts, truth: Floats, values: Floats
 ) -> dict[str, StatusScore]:
-    """Returns each status's share of the samples, excluded periods aside, and its RMSE."""
+    """Returns each status's share of the samples, excluded periods aside, and its RMSE.
+
+    `truth` has the reference values, `values` their estimates, and `scored` those estimates'
+    statuses.
+    """
     times, found = trace.times, {}
     excluded = in_periods(
         case.options.periods(case.timezone), times, times, np.full(len(times), "")

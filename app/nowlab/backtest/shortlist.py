@@ -155,7 +155,11 @@ def _wishes(settings: SensorSettings, most: int, force: Sequence[str]) -> Wishes
 
 
 def _needed(tag: TagSettings) -> bool:
-    """Returns whether an input is a handle, is critical, or has gain bounds that exclude zero."""
+    """Returns whether a shortlist must keep this input.
+
+    It must keep a handle (a manipulated input), a critical input, and an input whose gain bounds
+    exclude zero.
+    """
     low, high = tag.declaration.gain
     return tag.handle or tag.critical or low > 0 or high < 0
 

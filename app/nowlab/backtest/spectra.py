@@ -19,10 +19,10 @@ def as_columns(table: Table, names: Iterable[str]) -> list[str]:
 def grouped(
     table: Table, columns: Sequence[str], changes: Sequence[Mapping[str, Any]]
 ) -> list[str | dict[str, Any]]:
-    """Returns the columns as inputs, with the settings of each spectrum in place of its channels.
+    """Returns the columns as a list of inputs, with a scan's channels grouped into one spectrum.
 
-    If the settings in `changes` declare a spectrum of some channels, all the channels of that
-    scan are left out here. MIN_CHANNELS or more of a scan, such as one band, are a spectrum too.
+    A spectrum is a dict of settings, and needs MIN_CHANNELS of a scan's channels, such as one band.
+    If the settings in `changes` already declare any of a scan's channels, that scan is left out.
     """
     claimed = set(map(tag_key, _declared_channels(changes)))
     found: dict[str, str | dict[str, Any]] = {

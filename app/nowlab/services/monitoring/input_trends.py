@@ -147,7 +147,11 @@ class _Scan:
         return MinMaxBuckets.joined(parts).downsampled(self._width)
 
     def _keep_apart(self, samples: SampleSet, values: Floats) -> None:
-        """Adds the samples' values to per-batch buckets, or drops those if batches are too many."""
+        """Adds the samples' values to separate time buckets for each batch.
+
+        If there are too many batches, it discards all per-batch buckets and keeps none from then
+        on.
+        """
         if self._by_batch is None:
             return
         names, which = np.unique(samples.batch_ids(), return_inverse=True)

@@ -68,8 +68,8 @@ class SiteRanking:
     ) -> list[RankedSensor]:
         """Returns all sensors, the most urgent first, and then by name.
 
-        `examine` gives a sensor's attention from its whole overview, as needed for a batch sensor
-        or a sensor whose outputs may all be packed. A large site's ranking is reused for
+        `examine` rates a named sensor's urgency the slow way, for a batch sensor or a sensor whose
+        estimates may all be in compressed storage. A large site's ranking is reused for
         KEPT_SECONDS.
         """
         with self._lock:
@@ -100,7 +100,7 @@ class SiteRanking:
         return RankedSensor(max(attention, standing.attention), pulse.name, text)
 
     def _update_standings(self, connection: Connection, pulses: Sequence[SensorPulse]) -> None:
-        """Refreshes the cached target and model rating of each sensor whose revisions changed."""
+        """Refreshes each changed sensor's cached standing: its target, and its model's urgency."""
         kept, moved = {}, {}
         for pulse in pulses:
             known = self._standings.get(pulse.id)

@@ -177,8 +177,8 @@ def _changes(
 def _changed_estimate(sensor: Sensor, event: AuditEntry, following: Sequence[Bucket]) -> bool:
     """Says whether an event in the audit log changed the served estimate.
 
-    An event of another method did not. Nor did the training of a version that the `following`
-    buckets do not serve, such as a shadow.
+    Another method's event does not count. Nor does the training of a version, such as a shadow,
+    that is newer than any served in `following`, the trend's time buckets after the event.
     """
     if event.action in ("model.approve", "bias.reset"):
         return True

@@ -155,7 +155,10 @@ class _SensorCheck:
             self._add_paced("fault", "fault diagnosed", batch + detail, estimate.fault)
 
     def _add_paced(self, kind: TroubleKind, says: str, detail: str, which: str = "") -> None:
-        """Adds a trouble that ends only after being absent for several estimate periods."""
+        """Adds a trouble that is over only once absent for MISSED_ESTIMATES estimate intervals.
+
+        `says` is the headline, and `which` tells apart a sensor's troubles of one kind.
+        """
         period = sending_period(recent_outputs(self.connection, self.sensor)[0]) / SECOND
         self._add(kind, says, detail, "trend", which, MISSED_ESTIMATES * period)
 

@@ -220,7 +220,7 @@ class Changes:
         return found
 
     def _compare(self, learned: Stretches) -> SampleCheck:
-        """Compares stored checksums with today's samples, and returns if outdated or withdrawn.
+        """Checks the `learned` checksums against today's samples; says if outdated or withdrawn.
 
         A difference counts as withdrawn only in a time range where readings were replaced, removed
         or excluded after training. Any other, such as late data, only makes the version outdated,

@@ -45,7 +45,10 @@ class WindowRecord:
 
     @staticmethod
     def taken(results: TrainingResults, window: ResultWindow) -> "WindowRecord":
-        """Builds the record of a window as it is now, without the digest of earlier results."""
+        """Returns a record of where the training window of lab results lies now.
+
+        The digest of the results before the window is not filled in.
+        """
         if window.start is None:
             return WindowRecord(last_key=window.last_key)
         place = list(window.start), window.before, window.last_key

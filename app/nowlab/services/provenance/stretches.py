@@ -114,7 +114,8 @@ class RecordedHistory:
         """Records a checksum of each lab result's sample, under the result's key.
 
         A batch sensor passes its reader as `batches`, and the result's whole batch is recorded. A
-        result with no sample is recorded too, as not `joined`, so that a late one shows.
+        result with no sample is recorded too, so that a sample which arrives late shows as a
+        change.
         """
         for result in sorted(results, key=lambda one: one.drawn):
             near = self._history.before(result.drawn, PERIOD_ROWS)
@@ -158,7 +159,8 @@ class RecordedHistory:
     ) -> None:
         """Records checksums of a time range, one for about every STRETCH_SAMPLES samples.
 
-        `rows` have all its samples, and perhaps others. `key` and `joined` are as in `Stretch`.
+        `rows` have all the range's samples, and perhaps others. `key` names the lab result that the
+        range belongs to, if any, and `joined` says that this result had a sample.
         """
         times = np.rint(rows.times * SECOND).astype(np.int64)
         first, stop = times.searchsorted([start, end + 1]).tolist()

@@ -123,7 +123,7 @@ def _spread(reader: OutputReader, start: int, end: int) -> Iterator[_Stretch]:
 def _stretch(reader: OutputReader, start: int, end: int, limit: int, stands_for: float) -> _Stretch:
     """Reads up to `limit` served estimates of a range, and the last one before the range.
 
-    The stretch's weight scales the time that they cover up to `stands_for` microseconds.
+    They are returned with a weight, so that they represent a period of `stands_for` microseconds.
     """
     rows = reader.first(start, end, limit)
     end = max(rows[-1].time if len(rows) == limit else end, start + 1)
@@ -132,10 +132,10 @@ def _stretch(reader: OutputReader, start: int, end: int, limit: int, stands_for:
 
 
 def _silence_limits(times: list[Ints]) -> list[Floats]:
-    """Returns how long each estimate may go without a successor before the sensor is silent.
+    """Returns how long after each estimate the sensor counts as silent if no other follows.
 
-    That is MISSED_ESTIMATES times the longest interval that HABIT of those around it reach, and at
-    least SHORTEST_SILENCE. `times` and the answer have one array for each stretch, in microseconds.
+    That is MISSED_ESTIMATES times the HABIT-th longest interval nearby, and at least
+    SHORTEST_SILENCE. `times` and the answer have one array per time range read, in microseconds.
     """
     gaps = np.concatenate([np.diff(own, append=own[-1:]) for own in times])
     spaced = np.flatnonzero(gaps)
@@ -169,5 +169,5 @@ def _causes(status: str, reasons: str) -> dict[str, list[str]]:
 
 
 def _longest(tags: Counter[str]) -> list[str]:
-    """Returns the NAMED_TAGS tags with the highest counts, which are seconds as a cause."""
+    """Returns the NAMED_TAGS tags that caused a status for longest. `tags` counts the seconds."""
     return [tag for tag, _ in tags.most_common(NAMED_TAGS)]

@@ -42,10 +42,11 @@ class _Answered:
         return _Answered(Ramp(**stored["ramp"]), stored["wanted"], stored["results"])
 
     def steps_for(self, wanted: WantedBias, results: Collection[int]) -> int:
-        """Returns how many steps of `max_step` the bias may move, given the news since this ramp.
+        """Returns how many steps of `max_step` the bias may move, for changes since this ramp.
 
-        Each lab result that came, went or changed allows one step; `results` are the present
-        results' checksums. A wanted bias that has moved with the same results allows one step too.
+        Each lab result added, removed or edited allows one step; `results` are the present
+        checksums. With the same results, a change of `wanted`, the bias that the lab calls for,
+        allows one step.
         """
         then, now = set(self.results), set(results)
         moved = abs(wanted.value - self.wanted) > ROUNDING * wanted.half_width
@@ -69,7 +70,11 @@ class ServedBias:
     def standing(
         version: int, time: int, bias: float, wanted: float, results: Sequence[int] = ()
     ) -> "ServedBias":
-        """Returns a served bias that stays at `bias` until `wanted` or the results change."""
+        """Returns a state in which the served bias stands still at `bias`, with no ramp under way.
+
+        `wanted` is the bias that the lab results call for, and `results` are those results'
+        checksums. Both are recorded, since the bias moves again only when one of them changes.
+        """
         answered = _Answered(Ramp(bias, bias), wanted, list(results))
         return ServedBias(version, time, answered, answered)
 
@@ -87,10 +92,11 @@ class ServedBias:
     def following(
         self, sensor: Sensor, wanted: WantedBias, results: list[int], period: float
     ) -> "ServedBias":
-        """Returns the state with a ramp toward `wanted`, as far as `max_step` and `ramp` allow.
+        """Returns the state with a ramp toward `wanted`, the bias that the lab results call for.
 
-        The ramp starts at the newest sample. With nothing new, it returns `self`. `results` are the
-        checksums of the lab results behind `wanted`, and `period` is the sampling period.
+        The ramp starts at the newest sample, and keeps to `max_step` and `ramp`. With nothing new,
+        it returns `self`. `results` are the lab results' checksums, and `period` is the sampling
+        period.
         """
         time, limits = sensor.last_sample or 0, sensor.settings.bias or BiasSettings()
         set_back = time < self.time  # the samples at which its move began are gone
@@ -120,10 +126,10 @@ class HeldBias:
         model: Regressor,
         results: Sequence[LabResult],
     ) -> "HeldBias":
-        """Works out a held model's wanted bias, and the bias to serve. It stores nothing.
+        """Returns the bias that the lab results call for in a held model, with the bias to serve.
 
         The served bias moves on from the stored bias, or else from the last estimate's. With
-        neither for this version, it starts at the wanted bias.
+        neither for this version, the two biases start out equal. Nothing is stored.
         """
         wanted, stored = model.wanted_bias(), ServedBias.load(connection, sensor)
         keys = set(wanted.keys)
@@ -147,11 +153,11 @@ class HeldBias:
         return self.served.latest.ramp.at(time)
 
     def shift_at(self, time: float) -> float:
-        """Returns the served bias minus the model's wanted bias at this time."""
+        """Returns the bias served at this time, minus the bias that the lab results call for."""
         return self.at(time) - self.wanted.value
 
     def adjustment(self, time: float) -> Adjustment:
-        """Returns the adjustment that moves an estimate from the wanted bias to the served bias.
+        """Returns the adjustment that swaps the bias the lab calls for with the rate-limited bias.
 
         It widens the interval to still cover the model's own, and gives a reason if the gap is
         large.

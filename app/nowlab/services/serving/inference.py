@@ -69,6 +69,7 @@ class ModelQuery:
 
     @property
     def wants_heading(self) -> bool:
+        """Says whether to also predict where the target settles if the inputs stand still."""
         return self.heading or self.sensor.settings.heading
 
     def for_upstream(self, link: UpstreamLink) -> tuple["ModelQuery", ModelCache] | None:

@@ -123,7 +123,7 @@ class ModelCache:
         return Choice(method, None, (self._why_none(self.deployments[method]),))
 
     def _serving(self, method: str) -> LoadedModel[Regressor] | None:
-        """Returns the method's loaded model, or the sensor's main model if that serves it too."""
+        """Returns the method's loaded model, or the main model if that includes the method."""
         if method in self.regressors:
             return self.regressors[method]
         main = self.regressors.get(self.settings.method)
@@ -162,7 +162,10 @@ class ModelCache:
 
 
 def stand_in_method(trained: Iterable[str], own: Mapping[str, Deployment]) -> str | None:
-    """Returns which `trained` regressor answers while the sensor's own method has no version."""
+    """Returns which `trained` regressor answers while the sensor's own method has no version.
+
+    `own` has the sensor's deployments, by method. Returns None if no regressor is trained.
+    """
 
     def last_resort(name: str) -> tuple[bool, bool]:
         """Returns a sort key that puts transfers last, and requested methods after the others."""

@@ -135,10 +135,11 @@ def _catch_up(
     before: LoadedModel[Regressor] | None,
     lean: bool,
 ) -> LoadedModel[Regressor]:
-    """Returns a version's model ready to serve, updated with the lab results since its training.
+    """Returns a version's stored model `published`, updated with the lab results since training.
 
-    A held version follows them only with its bias. If the update fails, the model serves with a
-    reason that says so. `before` is the last such outcome, which is reused if it is still valid.
+    A held version updates only its bias. If the update fails, the model serves with a reason that
+    says so. `before` is the last call's answer, reused if still valid. `lean` says that `published`
+    was loaded without what learning needs.
     """
     config = TrainingConfig(**version.config)
     own = comparison.of(version).results

@@ -139,8 +139,8 @@ def _receive(
 ) -> tuple[Asset, list[Sensor], RequestSamples]:
     """Checks a request's rights and size, and returns its asset, sensors and parsed samples.
 
-    If the samples are to be stored, it also sets aside stored readings that were stamped ahead and
-    that the new samples have reached.
+    If the samples are to be stored, it also sets aside readings that a fast clock stamped with
+    future times, once the new samples have reached those times.
     """
     asset, sensors = addressed(context, connection, address)
     if request.store or address.asset is not None:
@@ -258,7 +258,7 @@ def _with_hints(query: ModelQuery, made: list[Prediction]) -> list[Prediction]:
 
 
 def _with_fast_inputs(query: ModelQuery, made: list[Answered]) -> list[Answered]:
-    """Adds a reason to each answer that may have read a tag which is stamped ahead."""
+    """Returns the answers, with a reason added to each that may use a reading from a fast clock."""
     if query.sensor.state.asset.fast_tags is not None:
         for row, reason in fast_inputs(query.sensor, query.readings.samples.times[query.asked]):
             responses.add_reason(made[row], reason)

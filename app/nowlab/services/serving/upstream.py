@@ -89,10 +89,10 @@ def with_answers(rows: Rows, at: Ints, answers: Sequence[Sequence[UpstreamAnswer
 def passed_down(
     model: Regressor, estimate: Estimate, answers: Sequence[UpstreamAnswer]
 ) -> tuple[Estimate, Adjustment]:
-    """Returns a fed sensor's estimate, and an adjustment for upstream statuses and intervals.
+    """Returns the estimate, and an adjustment for its upstream sensors' statuses and intervals.
 
-    The heading also gets each upstream estimate's remaining move, times its gain. If an upstream
-    sensor has no value, the estimate has none either.
+    The estimate's `heading`, where it will settle, gets each upstream estimate's remaining move
+    times its gain. If an upstream sensor has no value, the estimate has none either.
     """
     reasons = tuple(reason for one in answers for reason in one.reasons)
     if any(one.estimate.value is None for one in answers):

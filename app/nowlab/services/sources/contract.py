@@ -38,12 +38,12 @@ class TagSeries(NamedTuple):
     texts: Texts | None = None  # what a category reads in place of the number, or None
 
     def rows(self, which: slice | Ints | Bools) -> "TagSeries":
-        """Returns the reports that a slice, an index array or a mask selects."""
+        """Returns the readings that a slice, an index array or a mask selects."""
         texts = None if self.texts is None else self.texts[which]
         return TagSeries(self.times[which], self.values[which], texts)
 
     def within(self, start: int, end: int) -> "TagSeries":
-        """Returns the reports from `start` up to, but without, `end`."""
+        """Returns the readings from `start` up to, but without, `end`."""
         return self.rows(slice(*self.times.searchsorted([start, end])))
 
     def as_read(self, tag: KeptTag, codes: TextCodes) -> "TagSeries":

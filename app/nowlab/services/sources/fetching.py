@@ -251,9 +251,9 @@ class HistoryFetcher:
         return samples[samples.has_reading(range(len(known)))], kept
 
     def _last_stored(self, asset: Asset, before: int, place: ReadingsPlace) -> Reports:
-        """Returns the source's tags in the last stored sample before a time, as one report each.
+        """Returns each of the source's tags' reading in the last stored sample before a time.
 
-        So a tag that seldom reports has a value to start the piece with.
+        So a tag that seldom reports has a value at the start of the next range that is fetched.
         """
         with self._database.read() as connection:
             last = asset.reader(connection).last(EARLIEST, before - 1, 1)
@@ -285,7 +285,10 @@ class HistoryFetcher:
             place.save(connection, fetch.source)
 
     def _hand_over(self, asset: Asset, end: int) -> None:
-        """Ingests the last stored sample before `end` as tag events, for live samples to hold."""
+        """Passes the readings of the last stored sample before `end` to the live ingest, as events.
+
+        Live samples can then keep those values until each tag reports again.
+        """
         with self._database.read() as connection:
             place = ReadingsPlace.load(connection, self._source.name)
         last = {
@@ -305,7 +308,10 @@ class HistoryFetcher:
 
 
 def _after(earlier: Reports, reports: Reports) -> Reports:
-    """Returns `reports` with each tag's `earlier` report in front, omitting tags with neither."""
+    """Returns each tag's readings in `reports`, with the tag's `earlier` reading put in front.
+
+    A tag with no reading in either is left out.
+    """
     known = {tag: one for tag, one in reports.items() if len(one.times)}
     for tag, last in earlier.items():
         own = known.get(tag, last.rows(slice(0)))

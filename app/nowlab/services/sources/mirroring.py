@@ -98,10 +98,10 @@ class _ResultPlan:
     def __init__(
         self, connection: Connection, sensor: Sensor, actors: Sequence[str], found: ResultRows
     ) -> None:
-        """Reads the stored results with the rows' ids, and all others from the first row's time.
+        """Reads the stored lab results that the LIMS's rows in `found` are to be compared with.
 
-        `actors` are the source's name, and then names that it may have had before. Strangers are
-        results with other ids, which this source has never touched.
+        Those are the results with the rows' ids, and all others from the first row's time on.
+        `actors` are the source's name, and then names that it may have had before.
         """
         self.refused: dict[str, str] = {}
         self._rows = sorted(found.rows, key=lambda row: row.time or 0)
@@ -139,7 +139,7 @@ class _ResultPlan:
         return self._stored_times.get(time, time) if _is_the_labs(row) else time
 
     def _former(self, names: Collection[str]) -> set[str]:
-        """Returns those of the possible former `names` under which one of these rows was stored."""
+        """Returns the source's possible former `names` under which a LIMS row was stored."""
         return {
             one.actor
             for row in (self._rows if names else ())

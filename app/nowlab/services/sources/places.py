@@ -51,15 +51,18 @@ class ReadingsPlace(BaseModel):
         return readings.unread | dict.fromkeys(lost, "It was not found.")
 
     def note_holes(self, asset: Asset, unread: Container[str], start: int) -> None:
-        """Records that the asset's `unread` tags have a gap from `start`, unless one is open."""
+        """Records a hole (a gap in the data) from `start` for each of the asset's `unread` tags.
+
+        A tag that has a hole already keeps that hole's start.
+        """
         for tag in asset.layout.fed_tags:
             if tag.address in unread:
                 self.holes.setdefault(asset.id, {}).setdefault(tag.address, start)
 
     def take_holes(self, asset: Asset, unread: Container[str]) -> int:
-        """Removes the gaps of the tags that are no longer `unread`; returns their earliest start.
+        """Forgets the holes (data gaps) of tags no longer `unread`; returns the earliest start.
 
-        That is LATEST if there are no such gaps.
+        Returns LATEST if there are no such holes.
         """
         holes = self.holes.pop(asset.id, {})
         if left := {address: start for address, start in holes.items() if address in unread}:
@@ -67,7 +70,7 @@ class ReadingsPlace(BaseModel):
         return min((holes[address] for address in holes.keys() - left.keys()), default=LATEST)
 
     def note_tags(self, readings: SourceReadings) -> None:
-        """Adds the source's new tag names to `tags`: all that are read, others up to MAX_TAGS."""
+        """Adds new tag names to `tags`: all whose values were read, and others up to MAX_TAGS."""
         new = sorted(readings.names.difference(self.tags))
         read = [name for name in new if tag_key(name) in readings.series]
         others = [name for name in new if tag_key(name) not in readings.series]

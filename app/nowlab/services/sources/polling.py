@@ -68,7 +68,7 @@ class ReadingPoller:
         return Taken(sum(one.stored for one in each), bad_rows, problems)
 
     def _resume(self, assets: dict[int, Asset]) -> tuple[ReadingsPlace, set[int], set[int]]:
-        """Saves where each asset's poll begins; returns that, and the waiting and caught-up ids.
+        """Saves where each asset's poll begins; returns (that state, waiting ids, caught-up ids).
 
         An asset is waiting while a fetch of its backlog runs. It has caught up if that fetch has
         just ended, and the fetch's record is then removed. A cancelled backlog is skipped.

@@ -85,7 +85,7 @@ def repack(
 
 
 def _tuned_on(model: Model) -> int | None:
-    """Returns a regressor's `tuned_on`, which changes at each tuning, or None for a classifier."""
+    """Returns a count of lab results that changes at each tuning, or None for a classifier."""
     return model.tuned_on if isinstance(model, Regressor) else None
 
 
@@ -116,7 +116,10 @@ def _plain(summary: ModelSummary, period: float, before: dict[str, Any]) -> dict
 
 
 def _plain_method(method: MethodSummary, labels: int, before: dict[str, Any]) -> dict[str, Any]:
-    """Returns a method's params, metrics and counts as the JSON that its version stores."""
+    """Returns a method's params, metrics and counts as the JSON that its version stores.
+
+    `labels` is the default count of rows, and `before` is this JSON from the base version.
+    """
     fields = {
         "params": dict(method.params),
         "metrics": dict(method.metrics),

@@ -290,7 +290,7 @@ def _versioned(
 
 
 def _weight(weights: dict[str, float] | None, method: str) -> float | None:
-    """Gives a method's weight in a stack, or None if it is not a member of one.
+    """Returns a method's weight in an ensemble's `weights`, or None if it has none there.
 
     A method that has members gets the sum of their weights, their fallbacks' included.
     """
@@ -302,7 +302,7 @@ def _weight(weights: dict[str, float] | None, method: str) -> float | None:
 
 
 def _help_training(stored: dict[str, Any] | None) -> HelpTrainingView | None:
-    """Returns the view of stored help-training counts, with a sentence on their effect."""
+    """Returns the API view of a method's stored pseudo-label counts, and their effect on error."""
     if stored is None:
         return None
     made, updates, gain = stored["made"], stored["updates"], stored["gain"] or 0.0

@@ -36,12 +36,12 @@ def objection(candidate: Mapping[int, float], current: Mapping[int, float]) -> s
 def unmatched_rmse(
     candidate: Mapping[int, float], before_change: Mapping[int, float], standing: float | None
 ) -> float | None:
-    """Returns the RMSE from before a change of settings if the candidate is clearly worse.
+    """Returns the RMSE from before a change of settings if the candidate is clearly worse, or None.
 
-    Otherwise it returns None. A version for new settings serves even if it is worse, so the old
-    RMSE is kept to show that. The figure is first set when the gate would have objected. `standing`
-    is the figure that the previous version carried, and is dropped once the candidate comes within
-    ALWAYS_WORSE_RATIO of it.
+    A version for new settings serves even if worse, so the old RMSE is kept to show that. Both
+    mappings give errors by result key. `standing` is the old RMSE if the previous version kept it,
+    and holds until the candidate is within ALWAYS_WORSE_RATIO of it. Without it, `objection`
+    decides.
     """
     shared = {key: error for key, error in before_change.items() if key in candidate}
     if standing is None and objection(candidate, shared):

@@ -92,7 +92,7 @@ def _last_recorded(run: TrainingRun) -> int:
 
     An ensemble never reads past its last result. Other methods read up to the newest sample, but
     the last PERIOD_ROWS are left out, since gateways may still revise them. The time is never
-    before the run's horizon.
+    before the run's last label.
     """
     history = run.data.history
     if METHODS[run.data.spec.method].members or not (span := history.span()):

@@ -78,12 +78,11 @@ def shown_score(
 def _line(
     connection: Connection, sensor: Sensor, outcome: TrainingOutcome, before: list[int] | None
 ) -> tuple[list[int], list[str]] | None:
-    """Returns (the versions whose estimates count toward a live score, the methods to score).
+    """Returns (the line of versions whose estimates count toward a live score, methods to score).
 
-    The versions end with the one that is to serve, and the methods are those it answers for. An
-    earlier version counts while each since was built on the one before, or `succeeds` it. `before`
-    is the stored list, or None once a person has chosen another version. Returns None if no version
-    is to serve.
+    The line ends with the version that is to serve, and goes back while each version only brought
+    the previous one up to date. `before` is the stored line, or None once a person has chosen
+    another version. The methods are the last version's. Returns None if no version is to serve.
     """
     serving = versions.find(connection, sensor.id, outcome.deployment.serving or 0)
     version = serving if outcome.keeps_serving or not outcome.best else outcome.best.version

@@ -156,9 +156,9 @@ def _implied(
 ) -> Version:
     """Returns the version for a pin or a rollback whose request names none, or raises.
 
-    A pin takes the serving version. A rollback takes the version that `approval` replaced, if any.
-    Otherwise it takes the newest earlier version that learned nothing since withdrawn, and prefers
-    a tuned version: going back by a mere update would undo only one result.
+    A pin takes the serving version. A rollback takes the version that `approval` replaced, or else
+    the newest earlier version whose training data have not been withdrawn. It prefers a tuned
+    version, since going back by a mere update would undo only one result.
     """
     connection, sensor = comparison.connection, comparison.sensor
     if deployment.serving is None:

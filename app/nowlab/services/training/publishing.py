@@ -89,7 +89,11 @@ def _estimating(outcomes: list[TrainingOutcome]) -> list[TrainingOutcome]:
 
 
 def _unwanted(sensor: Sensor, deployed: dict[str, Deployment]) -> list[Deployment]:
-    """Returns the deployments to retire: not `is_wanted`, nor standing in for the own method."""
+    """Returns the deployments of methods that need no longer be kept trained.
+
+    Kept are the sensor's own method, classifiers, requested methods, and a former method that
+    serves until the sensor's own has a version.
+    """
     own_serves = deployed[sensor.settings.method].serving is not None
     return [
         one
@@ -99,7 +103,10 @@ def _unwanted(sensor: Sensor, deployed: dict[str, Deployment]) -> list[Deploymen
 
 
 def _retire_unwanted(connection: Connection, sensor: Sensor) -> None:
-    """Removes the unwanted deployments. Their versions stay, for the sensor to go back to."""
+    """Removes the deployments of methods no longer kept trained, and audits those that served.
+
+    Their versions stay, for the sensor to go back to.
+    """
     for one in _unwanted(sensor, deployments.list_all(connection, sensor.id)):
         deployments.remove(connection, sensor.id, one.method)
         if one.serving is not None:

@@ -37,8 +37,8 @@ class SensorReplay:
     def __init__(self, connection: Connection, sensor: Sensor, alone: bool) -> None:
         """Reads the sensor's results, and sets up a replay of each sensor that feeds it.
 
-        A result is usable once it is known, and never at the very time it was drawn. `alone` is as
-        in TrainingData.
+        A result is usable once it is known, and never at the very time it was drawn. With `alone`,
+        an ensemble answers only for its own method, which saves work.
         """
         self._connection, self._sensor, self._alone = connection, sensor, alone
         self._comparison = Comparison(connection, sensor, thorough=True)

@@ -72,8 +72,9 @@ class Trainer:
     ) -> None:
         """Sets up the training of one deployment.
 
-        `numbers` gives free version numbers, and `alone` is as in TrainingData. `sister` is the
-        config of this sensor's transfer from another sensor, if any: ensembles use its source too.
+        `numbers` gives free version numbers. With `alone`, an ensemble answers only for its own
+        method. `sister` is the config of this sensor's transfer from another sensor, if any:
+        ensembles use its source too.
         """
         self._alone = alone
         self._connection = connection
@@ -113,7 +114,10 @@ class Trainer:
         return outcome
 
     def _attempt(self, step: Callable[[], None]) -> None:
-        """Calls a training step, and sets the outcome's `waiting` to the data it lacks, or None."""
+        """Calls a training step; if it lacks data, stores why in the outcome's `waiting`.
+
+        If the step succeeds, `waiting` is cleared.
+        """
         try:
             step()
             self._outcome.waiting = None
@@ -265,7 +269,7 @@ class Trainer:
         return Inheritance(base, stretches, provenance.earlier(self._connection, base.id))
 
     def _with_sister(self, config: TrainingConfig) -> TrainingConfig:
-        """Returns the config, for an ensemble with the source of the sensor's transfer added."""
+        """Returns the config; for an ensemble, with the transfer's source (sister) sensor added."""
         return config.with_sister(self._sister) if self._method.members else config
 
     def _prepare(self, config: TrainingConfig) -> TrainingRun:

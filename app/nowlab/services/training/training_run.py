@@ -49,7 +49,7 @@ class TrainingRun:
 
     @property
     def horizon(self) -> int:
-        """Returns the time of the run's last label, after which no sample affects its labels.
+        """Returns the time of the run's last label: later samples do not matter to any label.
 
         Where lab times are uncertain, a result may have been drawn up to `time_error` later than
         stated, but not after the last result became known.

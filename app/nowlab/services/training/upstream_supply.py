@@ -28,7 +28,7 @@ def supply_upstream(database: Database, sensor: Sensor, alone: bool) -> bool:
     """Updates the stored upstream estimates that a sensor trains on, furthest upstream first.
 
     Returns whether there was anything to do. It stops if the settings change meanwhile, since that
-    calls for another job anyway. `alone` is as in TrainingData.
+    calls for another job anyway. With `alone`, an ensemble answers only for its own method.
     """
     with database.read() as connection:
         upstream = list(
@@ -98,8 +98,8 @@ def _draws(connection: Connection, sensor: Sensor, upstream_ids: list[int]) -> I
 def _estimate(replay: SensorReplay, draw: Draw, basis: str) -> UpstreamEstimate:
     """Returns what an upstream sensor would have estimated while one lab sample was drawn.
 
-    For a composite sample that is the mean over evenly spaced moments. The answer has no value
-    unless more than half of the moments have an estimate.
+    For a composite sample that is the mean of estimates at evenly spaced times, and has no value
+    unless more than half of those exist. `basis` is a hash of the data behind the estimate.
     """
     span = draw.end_time - draw.start_time
     moments = sorted({draw.start_time + span * part // MOMENTS for part in range(MOMENTS + 1)})
