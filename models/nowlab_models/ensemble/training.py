@@ -68,7 +68,7 @@ def _plan(
     """Returns the state to resume training from (or None), and the result counts to tune at.
 
     The list ends with the count of all results, where no tuning is done. `base` has learned the
-    first `done` results, and `retune` says that it is due for tuning. A result not marked `scored`
+    first `done` results, and `retune` false asks to keep its tuning. A result not marked `scored`
     forces a tuning just after it. A cold start skips tunings too old to show in the log of errors.
     """
     count, extra = len(scored), np.flatnonzero(~scored) + 1
