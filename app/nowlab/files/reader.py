@@ -116,7 +116,7 @@ def _layout(path: FileOrFrame, options: ReadOptions, expected: Set[str]) -> File
 
 
 def _read(file: ParsedFile, refusal: FileError | None) -> Table:
-    """Builds the table. `refusal` is the error for using undated rows as samples."""
+    """Builds the table and its report. Any `refusal` bars all columns from use as samples."""
     layout, options, clock = file.layout, file.options, RowTimes(file)
     if options.good_quality:
         require_good_codes(file, options.good_quality)

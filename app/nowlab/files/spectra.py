@@ -52,9 +52,9 @@ def with_spectra(table: Table, had_lists: bool) -> Table:
 
 
 def named_as(table: Table, wanted: Mapping[str, Sequence[str]]) -> Table:
-    """Renames a spectrum's channels to those of the `wanted` one, if either has only positions.
+    """Gives spectra the channel names in `wanted`, where either side only numbers its channels.
 
-    Raises FileError if the two differ in length.
+    `wanted` has those names by spectrum. Raises FileError if the numbers of channels differ.
     """
     names: dict[str, str] = {}
     columns, spectra = set(map(tag_key, table.columns)), dict(table.spectra)

@@ -102,6 +102,7 @@ class WantedCategories:
     numeric: Set[str] = frozenset()  # which the search leaves alone
 
     def may_be(self, key: str) -> bool:
+        """Tells whether the search for categories may consider the column with this `tag_key`."""
         return self.search and key not in self.numeric
 
 

@@ -86,6 +86,7 @@ class FileLayout:
             self.beside[value].append(column)
 
     def called(self, name: str) -> list[int]:
+        """Returns the columns with this title, or else the one that "column 3" or such names."""
         if found := [at for at, key in enumerate(self.keys) if key and key == tag_key(name)]:
             return found
         place = re.fullmatch(r"column ([1-9][0-9]{0,4})", tag_key(name))
@@ -105,11 +106,11 @@ class FileLayout:
             text = getattr(self.options, option) or ""
             text = text.rpartition("=")[0] if role == "quality" else text
             for name in terms(text) if tag_key(text) != NONE else ():
-                self._give(name, role, option)
+                self._give_role(name, role, option)
         for term in terms(self.options.roles):
-            self._give(*term.rpartition("=")[::2], "roles")
+            self._give_role(*term.rpartition("=")[::2], "roles")
 
-    def _give(self, name: str, text: str, option: str) -> None:
+    def _give_role(self, name: str, text: str, option: str) -> None:
         role, _, owner = text.strip().partition(" of ")
         if not name or role.lower() not in ROLES:
             message = f"Write roles as COLUMN=ROLE, where ROLE is one of: {', '.join(ROLES)}."

@@ -81,10 +81,7 @@ def _data_rows(first_rows: FirstRows) -> Bools:
 
 
 def _header_span(first_rows: FirstRows, is_data: Bools) -> tuple[int, int]:
-    """Returns the first row of the header, and the first row of data.
-
-    Export details above the header can look like data, so a short run of data is passed over.
-    """
+    """Returns where the header and the data start, past export details that look like data."""
     spans: list[tuple[int, int]] = []
     lengths: list[int] = []
     top, in_data = 0, False
@@ -121,7 +118,7 @@ def _names_are_numbers(first_rows: FirstRows, top: int, start: int) -> bool:
 
 
 def _score(row: Row, is_word: Bools, valued: Bools, expected: Set[str]) -> tuple[int, ...]:
-    """Scores how much a row looks like tag names, rather than a title, descriptions or units."""
+    """Scores how much a row looks like tag names. `valued` marks the columns that hold values."""
     cells = [cell for cell, wanted in zip(row, valued, strict=True) if wanted and cell]
     names_a_time = any(cell in names.TIME or cell in names.DRAWN for cell in row)
     return (

@@ -136,7 +136,7 @@ def _names_plant_units(layout: FileLayout, column: int) -> bool:
 
 
 def attach_sides(layout: FileLayout, *roles: str) -> None:
-    """Links each column of these roles to the value that it names or adjoins, or to all values."""
+    """Links each column of these roles, such as quality, to the value columns it applies to."""
     values, attached = layout.columns("value"), set[int]().union(*layout.beside.values())
     stems = stems_of(layout, values)
     for role in roles:
@@ -157,13 +157,14 @@ def attach_sides(layout: FileLayout, *roles: str) -> None:
 
 
 def _neighbour(layout: FileLayout, at: int, step: int) -> list[int]:
+    """Returns the adjoining value column to the left (`step` -1) or right (1), or else []."""
     while layout.roles.get(at) in ("quality", "qualifier", "unit"):
         at += step
     return [at] if layout.roles.get(at) == "value" else []
 
 
 def stems_of(layout: FileLayout, columns: list[int]) -> dict[str, int]:
-    """Maps the names by which other titles may refer to these columns, such as "ti1", to them."""
+    """Maps each column's title, in short forms such as "ti1" for "TI1 avg", to the column."""
     keys = {tag_key(_bare(layout.titles[at])): at for at in columns}
     return {re.sub(r"[ ._](avg|average|mean)$", "", key): at for key, at in keys.items()} | keys
 
@@ -207,7 +208,7 @@ def _take_long_columns(layout: FileLayout) -> bool:
 def _lists_tags(layout: FileLayout, column: int, needed: bool) -> bool:
     """Tells whether a column looks like tag names: the same few words, once at each time.
 
-    If one is `needed`, since the values have no name, any words that are nothing else will do.
+    With `needed` (the values have no name), any words will do but units, flags and remarks.
     """
     body, words = layout.body, layout.body.cells[:, column]
     kinds = (names.ASIDES, names.UNIT, names.QUALITY, names.QUALIFIER)

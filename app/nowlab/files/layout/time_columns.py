@@ -56,7 +56,7 @@ def _numeric_source(layout: FileLayout, column: int) -> list[TimeSource]:
 
 
 def _part(layout: FileLayout, role: str, among: list[int]) -> list[int]:
-    """Returns a list of at most one column that holds this part of the time, by role or title."""
+    """Returns the column for a date or time part such as "year", as a list of one or none."""
     titled = [at for at in among if layout.titles[at] in names.TIME_PARTS[role]]
     whole = [at for at in titled if not (layout.body.numbers(at) % 1).any()]
     return (layout.columns(role) or whole)[:1]
@@ -104,6 +104,7 @@ def has_time_of_day(source: TimeSource, layout: FileLayout) -> bool:
 
 
 def _time_form(layout: FileLayout, column: int) -> str | None:
+    """Returns how a column writes the time of day, such as "hhmm", or None if it holds none."""
     body, title, role = layout.body, layout.titles[column], layout.roles.get(column)
     numbers, cells = body.numbers(column), body.cells[body.filled[:, column], column]
     hour = role == "hour" or title in names.TIME_PARTS["hour"]

@@ -12,7 +12,7 @@ from nowlab.files.times.timestamps import scale_of
 
 
 def find_end(layout: FileLayout, sources: list[TimeSource]) -> TimeSource | None:
-    """Returns the time source at which composite samples end, or None if there is none."""
+    """Returns the time source of composite samples' ends, or None. Keeps it from being a value."""
     body, given = layout.body, layout.columns("end")
     if tag_key(layout.options.end_column or "") == NONE:
         layout.roles |= dict.fromkeys(given, "unused")
@@ -69,7 +69,7 @@ def assign_time_sources(
 
 
 def _start_for(end: TimeSource, starts: list[TimeSource], layout: FileLayout) -> TimeSource:
-    """Returns the time source that starts this end's composites, by its title or its position."""
+    """Picks from `starts` the time source at which the composite samples up to `end` begin."""
     titled = [one for one in starts if any(layout.titles[at] in names.START for at in one.columns)]
     if titled or len(layout.tables) > 1:
         near = titled or starts
@@ -91,7 +91,7 @@ def _sample_time_rank(source: TimeSource) -> tuple[bool, ...]:
 def _side_by_side(
     layout: FileLayout, sources: list[TimeSource], values: list[int]
 ) -> dict[TimeSource | None, list[int]]:
-    """Maps each time source to its value columns, if several tables stand side by side."""
+    """Maps side-by-side tables' time sources to value columns. Notes doubts in `layout.guessed`."""
     sources = [one for one in sources if _can_time_a_table(layout, one)]
     if len(sources) < 2:
         return {}

@@ -15,7 +15,7 @@ SHORTEST_HOLD = 900 * SECOND  # a tag that reports by exception is silent while 
 
 
 def is_staggered(series: TimeSeries) -> bool:
-    """Tells whether a wide file spreads each scan over several rows, stamped moments apart."""
+    """Tells whether a wide file spreads each logger scan over rows of slightly different times."""
     each = []
     for name in series.columns if "batches" not in series.labels else ():
         each.append(series.only(name, (BLANK, WORD)))
@@ -69,10 +69,7 @@ def usual_interval(times: Ints) -> int:
 
 
 def row_times(tag_times: list[Ints]) -> tuple[Ints, int]:
-    """Returns the rows' times, and their usual interval.
-
-    They follow the fastest tags. Slower ones, such as lab results, add rows only in the gaps.
-    """
+    """Returns the fastest tags' times, with slower tags' in the gaps, and the usual interval."""
     tag_times = [stamps for stamps in tag_times if stamps.size]
     if not tag_times:
         raise FileError("The file has no readings.")
@@ -89,10 +86,10 @@ def row_times(tag_times: list[Ints]) -> tuple[Ints, int]:
 
 
 def _merge_close_times(tag_times: list[Ints], period: int) -> Ints:
-    """Merges the timestamps that one logger scan spread over a moment into one row time.
+    """Returns one row time for each group of close timestamps, such as one logger scan gives.
 
-    A row ends before any tag repeats, so that no reading is lost. It takes its last reading's time,
-    so that it holds no value from its future.
+    A row spans under half the usual interval, `period`, and ends before any tag repeats, so no
+    reading is lost. It takes its last reading's time, so that it holds no value from its future.
     """
     times = np.unique(np.concatenate(tag_times))
     ends = np.searchsorted(times, times + max(period // 2, 1))

@@ -116,12 +116,12 @@ class CategoryReader:
             table,
             columns=(*table.columns, *own),
             values=np.column_stack([table.values, *held]),
-            categories={name: self._texts_of(one) for name, one in own.items()},
+            categories={name: self._texts_by_code(one) for name, one in own.items()},
             bad_readings={n: c for t in (table, *own.values()) for n, c in t.bad_readings.items()},
             own_clock={**table.own_clock, **own},
         )
 
-    def _texts_of(self, own: Table) -> dict[float, str]:
+    def _texts_by_code(self, own: Table) -> dict[float, str]:
         return {code: self._texts[code] for code in np.unique(own.values).tolist() if is_code(code)}
 
 
@@ -133,7 +133,7 @@ def _as_logged(series: TimeSeries, name: str) -> TimeSeries:
 
 
 def _at_times(own: Table, times: Ints, stops: Ints) -> Floats:
-    """Returns the category's latest value at each time, or NaN if logging has stopped since."""
+    """Returns the category's latest value at each time, or NaN after a logging stop in `stops`."""
     if np.array_equal(own.times, times):
         return own.values[:, 0]
     latest = own.times.searchsorted(times, "right")

@@ -17,10 +17,10 @@ _ADVICE = (
 
 
 def clashes(series: TimeSeries, name: str, by_batch: bool, as_results: bool = False) -> Ints:
-    """Returns (2, n): the rows of successive readings that have one time but differ.
+    """Returns, as (2, n), the row pairs of successive readings that share a time but differ.
 
-    With `by_batch`, readings of different batches do not clash. Nor do, `as_results`, those of
-    different sources, or a composite and a spot sample.
+    With `by_batch`, readings of different batches do not clash. With `as_results`, nor do those
+    of different sources, or a composite and a spot sample.
     """
     earlier, later = pairs = _repeats(series, name, by_batch, as_results)
     values, kinds = series.columns[name].values, series.columns[name].kinds
@@ -45,9 +45,10 @@ def _repeats(series: TimeSeries, name: str, by_batch: bool, as_results: bool = F
 def settle(
     file: ParsedFile, all_series: list[TimeSeries], by_batch: bool
 ) -> tuple[list[TimeSeries], dict[str, Table]]:
-    """Returns the series with one reading a time, and the whole of each column that lost some.
+    """Applies the `duplicates` option, and warns of differing readings that share a time.
 
-    Without the `duplicates` option nothing is dropped, and such a column cannot be samples.
+    Returns the series, and by name the uncut table of each column that lost readings. Without the
+    option nothing is dropped, and such a column is listed in `file.not_samples`.
     """
     keep, lines = file.options.duplicates, file.lines
     settled, whole, examples, count = [], {}, [], 0

@@ -44,6 +44,7 @@ def _ask(file: ParsedFile, column: int, question: FileError, refuse: bool = True
 
 
 def question_about(file: ParsedFile, column: int, problem: str, rows: Ints | Bools) -> FileError:
+    """Returns an error that states `problem`, and asks the user what role the column has."""
     name, words = file.layout.names[column], file.words[column]
     usual = words.labels[np.bincount(words.codes[rows]).argmax()]
     harmless = "value" if file.layout.roles[column] == "value" else "unused"
@@ -57,7 +58,7 @@ def question_about(file: ParsedFile, column: int, problem: str, rows: Ints | Boo
 
 
 def take_plain_roles(file: ParsedFile) -> None:
-    """Finds qualifiers and units among the unused columns, and confirms series and sources."""
+    """Gives unused columns the qualifier or unit role, and drops wrong series and source roles."""
     layout, single = file.layout, len(file.layout.columns("value")) == 1
     for at in filter(file.words.__contains__, _open_columns(file, "unused", "series", "source")):
         name, cells = layout.names[at], file.words[at].values(file.chosen)
@@ -79,7 +80,7 @@ def take_plain_roles(file: ParsedFile) -> None:
 
 
 def finds_series(file: ParsedFile, all_series: list[TimeSeries]) -> bool:
-    """Looks for a column that tells apart things of one tag name, and says whether it found one."""
+    """Gives the series role to a column that splits a tag, as by sample point. Tells if it did."""
     layout, candidates = file.layout, _candidates(file, all_series)
     tags = [(one, name) for one in all_series for name in one.columns if candidates]
     numeric = [(one, name) for one, name in tags if not one.columns[name].is_category]
@@ -96,12 +97,12 @@ def finds_series(file: ParsedFile, all_series: list[TimeSeries]) -> bool:
     return as_a_rule or any(_splits_levels(file, at, others) for at in candidates[:_MOST_COLUMNS])
 
 
-def _matters(file: ParsedFile, name: str) -> bool:
+def _caller_needs(file: ParsedFile, name: str) -> bool:
     return not file.layout.expected or file.is_wanted(name)
 
 
 def _candidates(file: ParsedFile, all_series: list[TimeSeries]) -> list[int]:
-    """Returns the columns that may be series: those that hold words or a few different numbers."""
+    """Returns the columns of words or codes that may split a tag, and puts them in `file.words`."""
     tags = {c.column: c for one in all_series for c in one.columns.values() if not c.is_category}
     found = {}
     for at in _open_columns(file, "unused", "id", "value"):
@@ -141,7 +142,7 @@ def _clash_verdict(
             unusual = codes != np.bincount(codes).argmax()
             told, rare = told + int(apart), rare + unusual.sum()
             explained += unusual[one.sharing_a_time].sum()
-            doubtful |= is_text and (not one.tag or _matters(file, one.tag))
+            doubtful |= is_text and (not one.tag or _caller_needs(file, one.tag))
     return bool(told and explained >= _NEARLY_ALL * rare), doubtful, is_text, told
 
 
@@ -156,9 +157,9 @@ def _recur(codes: Codes, times: Ints, is_text: bool, is_id: bool) -> bool:
 
 
 def _splits_levels(file: ParsedFile, column: int, tags: list[tuple[TimeSeries, str]]) -> bool:
-    """Makes a column a series if tags have a level for each of its values, and tells if it did.
+    """Gives a column the series role if readings differ in level by its value. Tells if it did.
 
-    If a tag only jumps or alternates with the column, it asks the user.
+    If a tag only jumps or alternates with the column, it warns or raises FileError.
     """
     layout, words, single = file.layout, file.words[column], len(file.layout.columns("value")) == 1
     title, is_tag = layout.titles[column], layout.roles[column] == "value"
@@ -178,7 +179,7 @@ def _splits_levels(file: ParsedFile, column: int, tags: list[tuple[TimeSeries, s
         alternates = turns and single and np.mean(np.diff(codes) != 0) >= _NEARLY_ALL
         if turns and _has_levels(values, codes):
             split.add(cells.column)
-        elif _matters(file, one.tag or name) and (
+        elif _caller_needs(file, one.tag or name) and (
             alternates or _marks_odd_rows(values, codes, is_tag)
         ):
             problem = "Readings alternate in" if alternates else f"{one.tag or name!r} jumps with"
@@ -202,6 +203,7 @@ def _takes_turns(codes: Codes, times: Ints, in_any_order: bool) -> bool:
 
 
 def _has_levels(values: Floats, codes: Codes) -> bool:
+    """Tells whether the values differ far more between the codes than within each code."""
     each = [values[codes == code] for code in np.unique(codes)]
     within = np.abs(np.concatenate(list(map(np.diff, each)))).mean()
     between = np.median(np.abs(np.diff(values))[np.diff(codes) != 0])
@@ -210,7 +212,7 @@ def _has_levels(values: Floats, codes: Codes) -> bool:
 
 
 def _marks_odd_rows(values: Floats, codes: Codes, is_tag: bool) -> bool:
-    """Tells whether the readings jump far from their usual range at some value of the column."""
+    """Tells whether some code marks rows whose `values` jump far from their usual range."""
     counts = np.bincount(codes, minlength=1)
     usual = values[codes == counts.argmax()]
     if not max(3, len(values) / 10) <= len(usual) < len(values):

@@ -71,6 +71,7 @@ class ParsedFile:
         self.understood.append(f"The column {self.layout.names[column]!r} is left out. {why}")
 
     def is_wanted(self, name: str) -> bool:
+        """Tells whether the caller expects this tag, or has named it as a category."""
         return tag_key(name) in self.layout.expected or tag_key(name) in self.wanted.named
 
     def readings(self, column: int) -> NumberCells:
@@ -80,7 +81,7 @@ class ParsedFile:
         return cells
 
     def read_words(self, columns: Iterable[int], rows: Bools | None = None) -> list[Categorical]:
-        """Returns columns as text, in a second pass if need be. Other `rows` may stay blank."""
+        """Returns columns as text, rereading the file if need be. Only `rows` need be filled."""
         columns, first = list(columns), 0
         parsers = {at: CategoricalParser() for at in columns if at not in self.words}
         for chunk in _data_chunks(self.layout, Counter()) if parsers else ():
@@ -125,6 +126,7 @@ def listed_in(option: str, cells: list[str]) -> list[bool]:
 
 
 def _proven_marks(columns: list[NumberParser], point_is_decimal: bool) -> set[str]:
+    """Returns the decimal marks, "point" or "comma", that the cells or the file's format imply."""
     marks = {mark for column in columns for mark in column.marks}
     marks = marks or {mark for column in columns for mark in column.hints}
     only_points = all("comma" not in column.unclear for column in columns)

@@ -65,7 +65,7 @@ def _good_labels(file: ParsedFile, value: int) -> dict[int, list[bool]]:
 
 
 def _known(file: ParsedFile, column: int) -> list[bool]:
-    """Tells for each label of a quality column whether it means good, or returns [] if unsure."""
+    """Tells for each quality label if its readings are kept, or [] if unsure. Warns of odd ones."""
     layout, words, title = file.layout, file.words[column], file.layout.titles[column]
     parts = [[label, *re.split(r"[,;|/+()]| - ", label)] for label in words.labels]
     bad = np.array([any(part in names.BAD for part in own) for own in parts])

@@ -15,7 +15,7 @@ from nowlab_models.core.arrays import Ints
 
 
 def labels_by_table(clock: RowTimes) -> dict[TimeSource | None, dict[str, Any]]:
-    """Returns, for each time source, the fields of `Table` that have an entry for each row."""
+    """Returns each row's batch, id, arrival and the like as `Table` fields, by time source."""
     file, layout = clock.file, clock.file.layout
     batches, ids, sources = (
         None if (at := layout.column(role)) is None else file.words[at].texts()

@@ -27,7 +27,7 @@ _MICROSECOND = timedelta(microseconds=1)
 def undated(layout: FileLayout) -> FileError | None:
     """Returns the error that says why the file's rows have no times, or None if they have."""
     elapsed, period = layout.column("elapsed"), layout.options.period is not None
-    if layout.time_sources or (elapsed is not None and (period or _unit_of(layout, elapsed))):
+    if layout.time_sources or (elapsed is not None and (period or _time_unit(layout, elapsed))):
         return None
     parts = "If the date is in parts, set roles, as in Y=year;M=month;D=day;H=hour."
     parts = f"{_may_be_elapsed(layout)} {parts}".strip()
@@ -45,12 +45,12 @@ def _may_be_elapsed(layout: FileLayout) -> str:
         steps = np.diff(layout.body.numbers(at))
         up, repeats = steps[steps > 0], (steps == 0).sum() if layout.columns("tag") else 0
         if len(up) > max(3, 0.9 * (len(steps) - repeats)) and 2 * up.min() <= up.max():
-            rising.insert(0 if _unit_of(layout, at) else len(rising), layout.names[at])
+            rising.insert(0 if _time_unit(layout, at) else len(rising), layout.names[at])
     listed = " or ".join(map(repr, rising[:5]))
     return listed and f"If {listed} is the elapsed time, set roles, as in {rising[0]}=elapsed."
 
 
-def _unit_of(layout: FileLayout, column: int) -> timedelta | None:
+def _time_unit(layout: FileLayout, column: int) -> timedelta | None:
     title = f"{layout.titles[column]} {layout.header.units[column]}"
     units = (unit for unit, kind in names.TIME_UNITS.items() if names.mentions(title, kind))
     return next((timedelta(**{unit: 1}) for unit in units), None)
@@ -77,7 +77,7 @@ class RowTimes:
         times = self.in_utc(source, local, series)
         own_zone = source.named_utc or stamps.utc[local != NO_TIME].all()
         if not own_zone:
-            self._question_zone(np.where(stamps.utc, NO_TIME, local), series)
+            self._warn_if_hour_repeats(np.where(stamps.utc, NO_TIME, local), series)
         zone = "with their own offset" if own_zone else f"in {self._options.timezone or 'UTC'}"
         details = [ORDER_NAMES.get(order), source.scale and f"as {source.scale}", zone]
         columns = " and ".join(repr(file.layout.names[at]) for at in source.columns)
@@ -92,6 +92,7 @@ class RowTimes:
         return stamps.local_times(self._options.date_order, self._proven_orders)[0]
 
     def instants(self, source: TimeSource, series: Codes | None = None) -> Ints:
+        """Returns each row's UTC time. Unlike `times`, it adds nothing to the report."""
         return self.in_utc(source, self.local(source), series)
 
     def in_utc(self, source: TimeSource, local: Ints, series: Codes | None = None) -> Ints:
@@ -121,7 +122,7 @@ class RowTimes:
             file.understood.append(f"The first row with no readable time is line {line}.")
         return timed
 
-    def _question_zone(self, local: Ints, series: Codes) -> None:
+    def _warn_if_hour_repeats(self, local: Ints, series: Codes) -> None:
         zone = self._options.timezone or "UTC"
         if found := repeated_hour(local, zone, series):
             row, example = found
@@ -135,7 +136,7 @@ class RowTimes:
 
     @cached_property
     def _undated(self) -> Ints:
-        """Returns times from the period or elapsed time, or else a placeholder for each batch."""
+        """Returns times by the `period` option or elapsed time, else batch codes in their place."""
         file, layout, options = self.file, self.file.layout, self._options
         if refusal := undated(layout):
             if (batch := layout.column("batch")) is None:
@@ -153,13 +154,13 @@ class RowTimes:
         return np.where(np.isnan(micros), NO_TIME, micros).astype(np.int64)
 
     def _counted_time(self) -> tuple[Floats, timedelta]:
-        """Returns how long after the start each row is, and in what unit."""
+        """Returns each row's elapsed time or row count, and its unit. Warns of what it guessed."""
         file, layout, period = self.file, self.file.layout, self._options.period or timedelta(0)
         if (at := layout.column("elapsed")) is None:
             if advice := _may_be_elapsed(layout):
                 file.warn(advice)
             return np.arange(len(file.lines), dtype=float), period
-        cells, name, unit = file.readings(at), layout.names[at], _unit_of(layout, at)
+        cells, name, unit = file.readings(at), layout.names[at], _time_unit(layout, at)
         counts, steps = np.where(cells.measured, cells.values, np.nan), np.diff(cells.numbers)
         usual = np.median(steps[steps > 0]) if (steps > 0).any() else 1.0
         restarts = not layout.columns("tag", "series") and 0 < 2 * (steps < 0).sum() < len(steps)

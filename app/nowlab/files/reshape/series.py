@@ -15,10 +15,7 @@ from nowlab_models.data import Qualifier
 
 @dataclass(frozen=True, eq=False)
 class TimeSeries:
-    """Holds columns that share timestamps.
-
-    `columns` and `labels` are in file order. `rows` selects from them, in time order.
-    """
+    """Holds columns that share times. `rows` indexes `columns` and `labels` in time order."""
 
     times: Ints  # in order, one for each of `rows`
     rows: Ints

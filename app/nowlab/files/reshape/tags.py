@@ -106,7 +106,7 @@ def _holds_numbers(file: ParsedFile, cells: NumberCells) -> bool:
 def _of_long_file(
     file: ParsedFile, categories: CategoryReader, all_series: list[TimeSeries]
 ) -> list[TimeSeries]:
-    """Returns the tags that hold numbers or categories, and counts the rows of the others."""
+    """Returns a long file's tags of numbers or categories. Reports skipped rows and typos."""
     kept, coded = [], categories.tags(all_series)
     for one in all_series:
         (name,) = one.columns
@@ -139,6 +139,7 @@ def _in_one_unit(file: ParsedFile, series: TimeSeries) -> TimeSeries:
 
 
 def _table(file: ParsedFile, all_series: list[TimeSeries], stops: Ints) -> Table:
+    """Merges numeric series into a table, aligning them if their times differ (see `align`)."""
     layout, first = file.layout, all_series[0]
     one_clock = not first.tag and all(
         np.array_equal(one.rows, first.rows) and np.array_equal(one.times, first.times)

@@ -106,11 +106,11 @@ class DistinctDates:
         if not self._ambiguous:
             return None
         if chosen:
-            self._check_fit(chosen)
+            self._require_valid(chosen)
             return chosen
         orders = self.possible_orders()
         if not orders:
-            self._check_fit(max(ORDERS, key=lambda o: sum(o in days for days in self.days)))
+            self._require_valid(max(ORDERS, key=lambda o: sum(o in days for days in self.days)))
         orders = [order for order in orders if order in elsewhere] or orders
         for days, text, line in self._ambiguous:
             if len({days[order] for order in orders}) > 1:
@@ -122,7 +122,7 @@ class DistinctDates:
                 )
         return orders[0]
 
-    def _check_fit(self, order: str) -> None:
+    def _require_valid(self, order: str) -> None:
         for days, text, line in self._ambiguous:
             if order not in days:
                 others = " or ".join(self.possible_orders())

@@ -41,6 +41,7 @@ class TimeSource:
         return bool(re.search(r"(?<![a-z])(utc|gmt)(?![a-z]| ?[-+] ?[0-9])", tag_key(self.name)))
 
     def roles(self, whole: str) -> dict[int, str]:
+        """Maps each column to its part of the time, such as "year", or else to the role `whole`."""
         parts = dict(zip(self.calendar, ("year", "month", "day"), strict=False))
         parts |= {at: form for at, form in self.clock if form in _SECONDS}
         return dict.fromkeys(self.columns, whole) | parts

@@ -71,6 +71,7 @@ def _split(cells: pl.Series) -> pl.DataFrame:
 
 
 def dates_and_times(cells: pl.Series) -> tuple[Bools, Bools]:
+    """Returns two masks: the cells that hold a date, and those with only a time of day."""
     dates = _split(cells.str.replace(SPREADSHEET_DAY_ZERO, ""))["date"]
     known = [text for text in dates.drop_nulls().unique() if parse_date(text)]
     has_date = dates.is_in(pl.Series(known, dtype=pl.String).implode()).fill_null(False)
@@ -141,7 +142,7 @@ class Timestamps:
         return DistinctDates(self.dates.labels, self.lines[first_rows].tolist())
 
     def local_times(self, chosen: str | None, elsewhere: Collection[str]) -> tuple[Ints, str]:
-        """Returns the times with no zone applied, and the date order if one was needed."""
+        """Returns times with no zone applied, and the date order used (`DistinctDates.order`)."""
         order = self.distinct_dates.order(chosen, elsewhere)
         days = np.array([day.get(order or "ymd", np.nan) for day in self.distinct_dates.days])
         days[0] = 0

@@ -26,10 +26,7 @@ def newest_first(times: Ints, tags: Codes | None = None) -> bool:
 
 
 def to_utc(local: Ints, zone: str, lines: Ints, tags: Codes | None = None) -> Ints:
-    """Converts local times, given in file order, to UTC.
-
-    The order resolves the hour that occurs twice when daylight saving ends.
-    """
+    """Converts local times to UTC. File order resolves the hour that daylight saving repeats."""
     early, late = in_zone(local, zone, "earliest"), in_zone(local, zone, "latest")
     skipped = np.flatnonzero((early == NO_TIME) & (local != NO_TIME))
     if skipped.size:

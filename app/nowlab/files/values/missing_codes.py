@@ -40,6 +40,7 @@ def likely_codes(table: Table) -> list[str]:
 
 
 def _stands_apart(value: float, column: Floats) -> bool:
+    """Tells whether a value is further from the rest than their range, or the only negative."""
     rest = column[np.isfinite(column) & (column != value)]
     return bool(
         rest.size and (np.abs(rest - value).min() > np.ptp(rest) or value < 0 <= rest.min())

@@ -55,6 +55,7 @@ class NumberCells:
 
     @property
     def numbers(self) -> Floats:
+        """Returns the values of only the cells that hold a number, censored or not."""
         return self.values[self.measured]
 
     def with_booleans_resolved(self) -> "NumberCells":
@@ -66,11 +67,7 @@ class NumberCells:
 
 
 class NumberParser:
-    """Parses a column chunk by chunk.
-
-    A cell such as 1,234 is ambiguous. `finish` resolves it, once the rest of the file has shown
-    which mark is the decimal one.
-    """
+    """Parses a column chunk by chunk. Ambiguous cells such as 1,234 wait until `finish`."""
 
     def __init__(self) -> None:
         self.marks: set[str] = set()  # the decimal marks that some cell proves
@@ -91,7 +88,7 @@ class NumberParser:
         return WORD in self._kinds
 
     def add(self, cells: pl.Series) -> None:
-        """Reads the next cells, taking any lone mark as a decimal mark for now."""
+        """Parses and keeps more cells. A lone point or comma counts as a decimal mark for now."""
         digits = cells.str.replace(",", ".", literal=True) if "comma" in self.marks else cells
         values = digits.cast(pl.Float64, strict=False).to_numpy().copy()
         finite = np.isfinite(values)
@@ -223,6 +220,7 @@ class NumberParser:
 
 
 def parse_roughly(cells: pl.Series) -> NumberCells:
+    """Parses cells as numbers, taking the point as the decimal mark without asking."""
     column = NumberParser()
     column.add(cells)
     return column.finish("point", (), np.empty(0, np.int64))
