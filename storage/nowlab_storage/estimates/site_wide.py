@@ -115,9 +115,9 @@ def tails(connection: Connection, ids: Sequence[int], outputs: int) -> dict[int,
 
 
 def beats(tail: str | None) -> list[Beat]:
-    """Parses a sensor's text from `pulses` or `tails` into its outputs' times and statuses.
+    """Parses a sensor's text from `pulses` or `tails` into one Beat for each output, oldest first.
 
-    The oldest output comes first.
+    A Beat has the estimate's sample time, serving times and status, and whether it had a fault.
     """
     lines = map(str.split, tail.split(",")) if tail else ()
     return sorted(

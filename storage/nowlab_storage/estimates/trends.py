@@ -100,9 +100,6 @@ def model_events(
 
 
 def bucket_of(time: ColumnElement[int], width: int) -> ColumnElement[Any]:
-    """Returns the SQL expression for the number of a time's bucket: `time
-
-    width`.
-    """
+    """Returns the SQL expression for the number of a time's bucket: `time // width`."""
     # Buckets lie on a fixed grid, so a trend that follows the clock does not shimmer.
     return time // literal_column(str(int(width)), BigInteger)

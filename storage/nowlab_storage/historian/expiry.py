@@ -57,8 +57,8 @@ def joined_spans(spans: Iterable[Span]) -> list[Span]:
 def list_results(connection: Connection, sensor_id: int, target: str) -> list[LabeledMoment]:
     """Lists the time and batch of each of a sensor's lab results, in the order drawn.
 
-    Retracted results, which can be restored, and those of other targets are listed too, with
-    `standing` false.
+    `standing` is false for those that training cannot use: results that are retracted, of another
+    target, excluded, or drawn in a fault or an alarm.
     """
     aside = func.coalesce(results.c.unused, "").in_(["in_fault", "in_alarm", "excluded"])
     standing = (results.c.target == target) & ~results.c.retracted & ~aside
@@ -73,7 +73,7 @@ def labeled_spans(
 ) -> list[Span]:
     """Returns the time spans of the `kept` results, of all fault labels, and of their batches.
 
-    A fault label on a single moment also covers the next ROWS_AFTER_A_MOMENT samples.
+    A fault label that ends when it starts also covers the next ROWS_AFTER_A_MOMENT samples.
     """
     spans = [Span(one.drawn, one.end_time or one.drawn) for one in kept]
     marked = select(fault_labels.c.start_time, fault_labels.c.end_time).where(

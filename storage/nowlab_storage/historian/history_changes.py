@@ -143,7 +143,7 @@ def _withdraw(
 
 
 def _bounded(listed: list[Withdrawal]) -> list[Withdrawal]:
-    """Returns the newest KEPT_WITHDRAWALS withdrawals, after one that spans all the older ones."""
+    """Caps a list of withdrawn time spans: all but the newest KEPT_WITHDRAWALS merge into one."""
     if not (old := listed[:-KEPT_WITHDRAWALS]):
         return listed
     joined = Withdrawal(min(o.start for o in old), max(o.end for o in old), old[-1].revision)

@@ -86,12 +86,15 @@ def later_ids(
 
 
 def note_joins(connection: Connection, import_id: int, joins: Sequence[tuple[int, int]]) -> None:
-    """Records on an import the (source, target) slots between which a tag's rename copied."""
+    """Records a tag rename's joins: the (source, target) slots between which it copied readings."""
     change(connection, import_id, summary={"joins": joins})
 
 
 def later_joins(connection: Connection, first: LoggedImport) -> dict[int, list[list[int]]]:
-    """Returns the (source, target) slots of each tag rename after `first`, by its import's id."""
+    """Returns the joins of each tag rename after the import `first`, by the rename's import id.
+
+    A join is a (source, target) pair of slots, between which the rename copied readings.
+    """
     ids = later_ids(connection, first, imports.c.state.is_(None), imports.c.summary.is_not(None))
     found = select(imports.c.id, imports.c.summary).where(imports.c.id.in_(ids))
     return {row.id: row.summary["joins"] for row in connection.execute(found)}

@@ -22,10 +22,10 @@ _DROP_ROW = delete(samples).where(
 def overwrite(
     connection: Connection, asset_id: int, wanted: SampleSet, stays: Bools, counted: int
 ) -> None:
-    """Stores the `wanted` samples that `stays` marks in a locked asset, and deletes the unmarked.
+    """Stores the samples of `wanted` where the mask `stays` is true, and deletes its other ones.
 
-    Only samples that differ from the stored ones are written. `counted` is how many of `wanted` the
-    asset's sample count includes so far.
+    The asset must be locked. Only samples that differ from the stored ones are written. `counted`
+    is how many of these samples the asset's sample count includes so far.
     """
     asset = assets.get(connection, asset_id)
     assert asset is not None

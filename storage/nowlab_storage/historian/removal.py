@@ -65,7 +65,7 @@ def end_holds(
     slots: Sequence[int] | None,
     start: int,
 ) -> Removed:
-    """Blanks the values in later samples that only repeat a gateway report from a removed span.
+    """Blanks the values that later samples hold over from a gateway report in a removed span.
 
     A tag's last report is carried into each sample until the next one, so it outlives the removal.
     One call handles a page of samples from `start` on, for these `slots` or, with None, for all.

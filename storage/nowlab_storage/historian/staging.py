@@ -192,7 +192,7 @@ class StagedImport:
         return chunk[np.flatnonzero(~np.isnan(chunk.values).all(axis=1))], chunk[~known]
 
     def _note_priors(self, given: SampleSet, old: Floats) -> None:
-        """Counts the readings that would be replaced, and keeps the old values for an undo."""
+        """Counts the readings that `given` would replace, and keeps prior values for an undo."""
         differs, repeated = np.abs(given.values - old) > 0, given.values == old
         if len(rows := np.flatnonzero(differs.any(axis=1))):
             self.examples += [

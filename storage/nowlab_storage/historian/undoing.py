@@ -140,10 +140,10 @@ def _follow(
     own: _Trace,
     free: Bools,
 ) -> None:
-    """Extends an undo to the readings that a later rename copied from one slot to another.
+    """Extends an undo to the readings that a later tag rename copied from one slot to another.
 
-    `join` is the source and the target slot. `free` marks the cells that no later import has
-    touched. It and `own` are changed in place, so that the copies are undone with their originals.
+    `rename` is its import id, and `join` the source and target slot. `own` traces the import being
+    undone, and `free` marks the cells that no later import has touched. Both are changed in place.
     """
     (source, target), span = join, Span(int(samples.times[0]), int(samples.times[-1]))
     prior = block_store.read(connection, [prior_blocks], rename, span, free.shape[1])

@@ -37,7 +37,10 @@ _FED = select(table.c.sensor_id).where(table.c.upstream_id.in_(bindparam("ids", 
 
 
 def list_all(connection: Connection, sensor_id: int) -> dict[Draw, UpstreamEstimate]:
-    """Returns the stored estimates of a sensor's upstream sensors, by sensor and lab draw."""
+    """Returns the upstream sensors' estimates that are stored as inputs for a sensor's training.
+
+    Each key names an upstream sensor and the lab sample that the estimate is for.
+    """
     rows = connection.execute(_ALL, {"sensor": sensor_id})
     return {Draw(*row[:3]): UpstreamEstimate(*row[3:]) for row in rows}
 
@@ -63,9 +66,9 @@ def mark_stale(connection: Connection, sensor_ids: Collection[int], since: int) 
 
 
 def claim(connection: Connection, sensor_id: int, draws: Iterable[Draw], revision: int) -> None:
-    """Marks the upstream estimates that a job is about to compute with its training revision.
+    """Stamps a job's training `revision` on the upstream estimates that it is about to compute.
 
-    Missing rows are created. A `mark_stale` in the meantime overwrites the mark, so `store` drops
+    Missing rows are created. A `mark_stale` in the meantime overwrites the stamp, so `store` drops
     the outdated value.
     """
     rows = [{"sensor_id": sensor_id, "basis": "", "stale": revision, **d._asdict()} for d in draws]

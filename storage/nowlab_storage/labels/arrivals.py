@@ -62,16 +62,19 @@ class Arrivals:
         return list(map(StoredResult._make, reversed(rows)))
 
     def census(self, before: ResultPlace) -> ResultCensus:
-        """Returns the count and the highest key of the results that became known `before` a place.
+        """Returns the count and the highest key of the results that arrived before a given result.
 
-        The query scans all those results, so it is for jobs and not for requests.
+        `before` is that result's sort key. The query scans them all, so it is for jobs only.
         """
         return ResultCensus(*self._run(_CENSUS, before)[0])
 
     def _run(
         self, statement: Select[*tuple[Any, ...]], before: ResultPlace | None, **values: int
     ) -> Any:
-        """Runs a query on these results, or only those known `before` a place. Returns the rows."""
+        """Runs a query on these results, and returns the rows. `values` are further parameters.
+
+        With `before`, a result's sort key, only the results that arrived earlier count.
+        """
         ranged, keyed = self.span != (EARLIEST, LATEST), self.last_key is not None
         wanted = {"sensor": self.sensor_id, "target": self.target, "last_key": self.last_key}
         wanted |= {
@@ -123,8 +126,8 @@ def _narrowed(
 ) -> Prepared:
     """Restricts a query to a sensor's unretracted lab results, and prepares it.
 
-    The flags add conditions on a time range, on a last key, and on a place in the order of arrival.
-    Conditions that are not in use are left out, since they would mislead the planner.
+    `ranged` adds a time range, `keyed` a highest result key, and `placed` a bound in the order of
+    arrival. Conditions that are not in use are left out, since they would mislead the planner.
     """
     start, end, *place = (
         bindparam(name, type_=BigInteger) for name in ("start", "end", *ResultPlace._fields)

@@ -111,9 +111,10 @@ def mark_unchecked(connection: Connection, sensor_id: int, drawn_from: int) -> N
 
 
 def swap_assets(connection: Connection, sensor_id: int, left: int, joined: int) -> None:
-    """Hides the results a sensor got on the asset it `left`, and restores those of `joined`.
+    """Hides a sensor's results when it moves to another asset, and restores any it had there.
 
-    A result is hidden by prefixing its target key with the asset's id, which no real key matches.
+    `left` and `joined` are the ids of the old and the new asset. A result is hidden by prefixing
+    its target key with the asset's id, which no real key matches.
     """
     own, target = update(results).where(results.c.sensor_id == sensor_id), results.c.target
     old_prefix, new_prefix = (f"{_SET_ASIDE}{asset} " for asset in (left, joined))

@@ -50,20 +50,20 @@ def add_reset(connection: Connection, sensor_id: int, reset: StoredReset) -> Non
 
 
 def served_bias(connection: Connection, sensor_id: int) -> dict[str, Any] | None:
-    """Reads the record of the bias that a held version last served, or None if there is none."""
+    """Reads the bias last served by a held version (one with fixed gains), or returns None."""
     found: dict[str, Any] | None = _bias(connection, sensor_id).get("served")
     return found
 
 
 def set_served_bias(connection: Connection, sensor_id: int, served: dict[str, Any]) -> None:
-    """Stores the record of the bias that a sensor's held version last served."""
+    """Stores the bias last served by a sensor's held version (one with fixed gains)."""
     _change_bias(connection, sensor_id, served=served)
 
 
 def _bias(connection: Connection, sensor_id: int) -> dict[str, Any]:
-    """Reads a sensor's record of bias resets and of the served bias.
+    """Reads a sensor's record of its bias: the manual `resets`, and the bias last `served`.
 
-    Up to format 0006 the column held a list: the resets, among marks that were not by hand.
+    Up to format 0006 the column held a list of resets, of which only the manual ones are returned.
     """
     found = connection.scalar(select(sensors.c.bias_resets).where(sensors.c.id == sensor_id))
     if isinstance(found, dict):

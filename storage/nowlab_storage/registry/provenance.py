@@ -34,7 +34,10 @@ def fingerprints(connection: Connection, version_id: int) -> bytes:
 
 
 def stretches(connection: Connection, version_id: int) -> bytes | None:
-    """Reads the checksums of a version's samples, or None for a version of an older release."""
+    """Reads the checksums of a version's samples, one for each stretch of consecutive samples.
+
+    Returns None for a version of an older release.
+    """
     found = pieces.read(connection, version_id, pieces.STRETCHES)
     return b"".join(found) if found else None
 

@@ -95,7 +95,7 @@ def find(connection: Connection, sensor_id: int, number: int) -> Version | None:
 
 
 def newest(connection: Connection, sensor_id: int, method: str) -> Version | None:
-    """Returns a method's last version that the gate did not reject, or None."""
+    """Returns a method's newest version that was not rejected after training, or None."""
     own = _VERSIONS.where(versions.c.sensor_id == sensor_id, versions.c.method == method)
     last = own.where(versions.c.rejected.is_(None)).order_by(versions.c.version.desc()).limit(1)
     row = connection.execute(last).first()
