@@ -80,12 +80,12 @@ class Dynamics:
 
     @property
     def examined_columns(self) -> Ints:
-        """Returns the indices of the features that the gain model reads."""
+        """Returns the indices of the features from which the inputs' gains are estimated."""
         return np.flatnonzero(self.column_blocks == len(self.bank) + 1)
 
     @property
     def archived_columns(self) -> Ints:
-        """Returns the indices of the features that the archive reads."""
+        """Returns the indices of the features that are kept in the archive of older lab results."""
         return np.flatnonzero(self.column_blocks == len(self.bank) + 2)
 
     def filter_at(self, column: int) -> tuple[int, Delay]:
@@ -100,10 +100,10 @@ class Dynamics:
         return tag, (response.dead_time, response.lag)
 
     def features(self, scores: Floats) -> Floats:
-        """Returns the features (features,) of one sample's z-scores (lags, tags).
+        """Filters one sample's z-scores (lags, tags) into the models' feature vector.
 
-        In order, they are every tag through the bank, the responses that the search found, the gain
-        model's inputs, and the archive's inputs.
+        In order, it has every tag through each fixed delay filter, the tags at the delays found for
+        them, the features for estimating gains, and those for the archive of older lab results.
         """
         scores = self.mask.apply(scores)
         banked = (self.bank @ scores).ravel()
@@ -121,11 +121,11 @@ def build_dynamics(
     archived: DelayFilters,
     mask: InputMask,
 ) -> Dynamics:
-    """Builds the linear filters that turn each tag's past into the members' features.
+    """Builds the linear filters that turn each tag's past into the models' features.
 
-    The bank always has the present reading. If `banked`, it also has BANK_LAGS delays, which grow
-    geometrically from one period to 0.7 of the grid's horizon. `examined` are the gain model's
-    inputs, and `archived` the archive's.
+    Every tag gives its present reading and, if `banked`, BANK_LAGS delayed ones, spaced
+    geometrically from one sampling period to 0.7 of the grid's horizon. `examined` gives the
+    features for estimating gains, and `archived` those for the archive of older lab results.
     """
     shapes, tags = [(0.0, 0.0)], len(mask.hidden)
     if banked:

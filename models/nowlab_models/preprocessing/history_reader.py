@@ -35,7 +35,10 @@ class HistoryReader:
         self.now = -np.inf  # samples up to then may be read for a result that was known earlier
 
     def at(self, now: float) -> "HistoryReader":
-        """Returns a reader with the same cache, for a tuning that may read samples up to `now`."""
+        """Returns a copy of the reader that shares its cache, with the current time set to `now`.
+
+        Tuning may read samples up to that time.
+        """
         found = copy(self)
         found.now = now
         return found

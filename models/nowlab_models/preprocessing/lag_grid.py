@@ -59,13 +59,19 @@ class LagGrid:
         return replace(self, lags=lags, window=_window(len(every), self.paced), far_delays=delays)
 
     def with_lags(self, other: "LagGrid") -> "LagGrid":
-        """Returns the grid `other` with this grid's period, and its window resized to suit."""
+        """Returns a grid with the lags of `other`, and this grid's sampling period.
+
+        Its `window` is the number of rows that reach the longest lag at that period.
+        """
         window = _window(int(other.lags[-1] / self.period), other.paced)
         return replace(other, period=self.period, window=window)
 
     @property
     def reach(self) -> float:
-        """Returns the seconds that a window of rows should span; less means faster sampling."""
+        """Returns the fewest seconds that `window` rows are expected to span.
+
+        If they span less, sampling has become faster than it was in training.
+        """
         return FASTER * self.window * self.period
 
     def looked_back_on(self, rows: Rows, index: int) -> slice | Ints:

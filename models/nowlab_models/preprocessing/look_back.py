@@ -56,9 +56,10 @@ def find_far_delays(preprocessor: Preprocessor, history: History, labels: Labels
 
 
 def have_past(reader: HistoryReader, grid: LagGrid, labels: Labels) -> Bools:
-    """Marks the lab results that have a sample at each of the grid's far delays before them.
+    """Marks the lab results whose history goes back far enough for the grid's long delays.
 
-    If under half of the results do, or fewer than MIN_RESULTS, all are marked.
+    A result needs a sample at each of `grid.far_delays` before it was drawn. If under half of the
+    results have that, or fewer than MIN_RESULTS, all are marked.
     """
     found = np.ones(len(labels), bool)
     for delay in grid.far_delays:

@@ -18,7 +18,7 @@ MOMENTS = 9  # odd, so that the stated time is one of them
 def possible_inputs(
     preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
 ) -> Iterator[Floats]:
-    """Yields each result's z-scores (moments, lags, tags) at the times it may have been drawn.
+    """Yields each lab result's z-scores (times, lags, tags) at the times it may have been drawn.
 
     A stated time may be off by `time_error` either way, so MOMENTS times are spread evenly over
     that range. No time is past the later of the result's arrival and `reader.now`. A time with no
@@ -39,9 +39,9 @@ def possible_inputs(
 
 
 def _with_estimates(rows: Rows, spec: SensorSpec, reader: HistoryReader, drawn: float) -> Rows:
-    """Returns the rows with each input that is an estimate set to its value at `drawn`.
+    """Returns the rows with each input that is another sensor's estimate held constant.
 
-    Such an input is known only at the stated time.
+    It is held at its value at `drawn`, the lab result's stated time, where alone it is known.
     """
     if not (estimated := spec.estimated):
         return rows

@@ -41,7 +41,7 @@ class FaultFreeHistory(MappedHistory):
     def _spans(self) -> Floats:
         """Returns each labeled fault's start and end time (faults, 2).
 
-        A label of one moment gets the time of its sample as both.
+        A fault that is labeled at a single time gets the time of its sample as both.
         """
         spans = [
             (self._sample_time(one.start),) * 2 if one.start == one.end else (one.start, one.end)
@@ -51,11 +51,11 @@ class FaultFreeHistory(MappedHistory):
 
     @cached_property
     def _vouched(self) -> list[float]:
-        """Returns the times of the samples that belong to confirmed results."""
+        """Returns the sample times of the lab results that a person has confirmed as right."""
         return list(map(self._sample_time, self._confirmed))
 
     def _sample_time(self, moment: float) -> float:
-        """Returns the time of the sample at or just before a moment, or else the moment itself."""
+        """Returns the time of the sample at or just before the time `moment`, or else `moment`."""
         rows = rows_for(self._unmasked, LabResult(0, moment, moment, 0.0))
         return moment if rows is None else float(rows.times[-1])
 

@@ -37,18 +37,18 @@ class MappedHistory:
         return self._history.span()
 
     def between(self, start: float, end: float, limit: int) -> Rows:
-        """Returns the first `limit` rows from `start` to `end`, passed through the mapping."""
+        """Returns the first `limit` rows from `start` to `end`, converted by `mapping`."""
         return self._mapping(self._history.between(start, end, limit))
 
     def before(self, end: float, count: int) -> Rows:
-        """Returns the last `count` rows at or before `end`, passed through the mapping."""
+        """Returns the last `count` rows at or before the time `end`, converted by `mapping`."""
         return self._mapping(self._history.before(end, count))
 
     def batch_ids(self) -> list[str]:
         return self._history.batch_ids()
 
     def batch(self, batch_id: str) -> Rows:
-        """Returns one batch's rows, passed through the mapping."""
+        """Returns one batch's rows, converted by the `mapping` function."""
         return self._mapping(self._history.batch(batch_id))
 
 

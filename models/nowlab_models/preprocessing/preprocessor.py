@@ -51,7 +51,8 @@ class Preprocessor:
     def _rules(self) -> Floats:
         """Returns each tag's limits (tags, 6) for `check_readings`.
 
-        They are valid low, valid high, spike size, seconds until frozen, and two resting readings.
+        They are valid low, valid high, spike size, seconds until frozen, and the two readings at
+        which the tag may stay without counting as frozen, as a shut or fully open valve does.
         """
         profile = self.profile
         return np.column_stack(

@@ -74,10 +74,10 @@ def find_responses(
 
 
 def find_shifts(prior: Floats, inputs: np.ndarray, times: Floats, y: Floats) -> list[int]:
-    """Returns the indices of the moments at which some tag explains y, by greedy regression.
+    """Returns the indices of the time shifts (delays) at which some tag explains the results `y`.
 
-    `inputs` are z-scores (n, moments, tags) before the results that were drawn at `times`. `prior`
-    (moments,) weighs how likely each moment is beforehand.
+    `inputs` (n, shifts, tags) are z-scores at each candidate shift before the lab `times`, and
+    `prior` (shifts,) is each shift's prior weight. The shifts are picked by greedy regression.
     """
     whitener, tags = drift_whitener(times, y), inputs.shape[2]
     whitened = np.tensordot(whitener.astype(np.float32), inputs, 1)
@@ -107,9 +107,10 @@ class Shapes:
 
     @classmethod
     def of(cls, grid: LagGrid, dead_times: Floats, shares: tuple[float, ...]) -> "Shapes":
-        """Builds a candidate for each dead time, with each lag that is one of `shares` of it.
+        """Builds the candidate (dead time, time constant) pairs, with their filters and priors.
 
-        Candidates that reach beyond the grid's longest lag are left out.
+        Each dead time gets time constants of `shares` times (dead time + sampling period). Pairs
+        that reach beyond the grid's longest lag are left out.
         """
         longest = float(grid.lags[-1])
         pairs = [

@@ -28,10 +28,10 @@ def repeated_rows(values: Floats) -> Bools:
 
 
 def freeze_limit(column: Floats) -> tuple[float, float, float]:
-    """Returns (rows without change that mean a tag is frozen, low stop, high stop).
+    """Returns how many unchanged rows mean that a tag is frozen, and its low and high end stops.
 
     The limit is several times the tag's usual run of equal readings, or more if long runs are
-    common. A stop is an end of the tag's range at which it often rests, as a valve does, or else
+    common. An end stop is a minimum or maximum at which the tag often rests, as a valve does, or
     NaN. Each run counts once, however long, so that freezes in the history do not raise the limit.
     """
     starts = np.flatnonzero(np.r_[True, column[1:] != column[:-1]])

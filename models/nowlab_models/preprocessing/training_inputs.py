@@ -55,7 +55,7 @@ def fit_preprocessor(
 def fit_reading_checks(spec: SensorSpec, history: History, labels: Labels) -> Preprocessor | None:
     """Returns a preprocessor that checks only current readings, or None for an empty history.
 
-    It is fitted to the period that `labels` span, or to the whole history if there are no labels.
+    It is fitted to the time range of the lab results `labels`, or with none to the whole history.
     """
     if (span := history.span()) is None:
         return None

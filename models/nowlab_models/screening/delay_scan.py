@@ -105,9 +105,9 @@ class DelayScan:
         return DelayFit(self.tags[tags[picks]], delays[picks], log_odds, misses)
 
     def since(self, shift: float) -> Bools:
-        """Marks the columns (delays, tags) that lie before the lab's samples, and so may be causes.
+        """Returns a mask (delays, tags) of the readings taken no later than the lab sample.
 
-        The samples are taken to be drawn `shift` seconds later than stated.
+        Only those can be causes. Lab samples count as drawn `shift` seconds later than stated.
         """
         return np.repeat((self.delays >= -shift)[:, None], len(self.tags), axis=1)
 
@@ -121,7 +121,7 @@ class Windows:
 
     @classmethod
     def of(cls, survey: DataSurvey, moments: Floats, near: Floats, far: Floats) -> "Windows":
-        """Returns the row ranges from `far` to `near` seconds before each moment.
+        """Returns the row ranges from `far` to `near` seconds before each time in `moments`.
 
         A range with no sample takes the last sample before it, unless that sample is old.
         """

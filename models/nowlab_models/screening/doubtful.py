@@ -64,11 +64,11 @@ def _features(
 def _judged(
     survey: DataSurvey, rows: Ints, tags: Floats, unread: Floats, limit: float
 ) -> Iterator[Flaw]:
-    """Yields a finding for each result in `rows` that is far from its expected value.
+    """Yields a finding for each lab result, of those indexed by `rows`, that is an outlier.
 
-    That value comes from the features `tags` and the other results. `unread` is each result's share
-    of missing tags. A result must be distrusted by `review`, and miss by over `limit` standard
-    deviations, or by FAR if it repeats a distrusted result.
+    It is predicted from the features `tags` and the other results; `unread` is its share of missing
+    tags. It must fail the outlier check `review`, and miss by over `limit` standard deviations, or
+    by FAR if it repeats a result that failed.
     """
     labels, target = survey.labels[rows], survey.spec.target
     values = labels.values

@@ -64,8 +64,8 @@ def _is_downstream(scan: DelayScan, free: DelayFit, lead: int, either: Bools, so
     """Says whether the tag `lead` is only a late effect of other tags, as an analyser is.
 
     That holds if a fit without `lead` explains over half the variance, and its strongest term is an
-    earlier reading of a tag that the `free` fit did not use. `either` marks the allowed columns,
-    and `sound` the results to use.
+    earlier reading of a tag unused by `free`, the fit that may use readings after the lab sample.
+    `either` marks the allowed columns, and `sound` the results to use.
     """
     others = scan.fit(either & (scan.tags != lead), sound)
     if not len(others.tags) or scan.delays[others.delays[0]] < 0:

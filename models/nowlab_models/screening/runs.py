@@ -54,12 +54,12 @@ def unusually_long(lengths: Floats | Ints, tests: int) -> Bools:
 def long_runs(
     alike: Bools, tests: int, counted: Bools | None = None, certain: float = np.inf
 ) -> Ints:
-    """Returns the first and last index (runs, 2) of each unusually long run of like entries.
+    """Returns the first and last index (runs, 2) of each unusually long run of similar values.
 
-    `alike` marks each entry that is like the one before, and `tests` is how many such tests are
-    made. Only runs that begin at a `counted` entry take part, and a run of the length `certain`
-    needs no test. If long runs fill much of the time, as between a set point's ramps, they are
-    normal and no run is returned.
+    `alike` marks each value that is like the one before. `tests` is how many series are tested, to
+    limit false findings. Only runs that begin where `counted` is true take part, and a run at least
+    `certain` long needs no test. If long runs fill much of the time, as between a set point's
+    ramps, they are normal and no run is returned.
     """
     if not has_run(alike, FEWEST_ROWS):
         return np.empty((0, 2), np.int64)

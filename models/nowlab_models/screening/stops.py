@@ -175,7 +175,10 @@ def _condition(
 
 
 def _uncovered(certain: Bools, stopped: Bools) -> Bools:
-    """Marks the rows of each `certain` stop of which less than half is marked `stopped`."""
+    """Marks the rows of the plant stops in `certain` that the mask `stopped` mostly misses.
+
+    A stop, which is a run of `certain` rows, is missed if under half of it is `stopped`.
+    """
     left = certain.copy()
     for first, last in runs_of(certain).tolist():
         left[first : last + 1] = stopped[first : last + 1].mean() < 0.5

@@ -13,10 +13,10 @@ MUCH = 0.1  # of the history; a run so long that a live sensor would call frozen
 
 
 def _stuck(survey: DataSurvey, tag: int) -> list[BadStretch]:
-    """Returns the periods in which a tag is frozen, or only jitters about one value.
+    """Returns the time ranges in which a tag is frozen, or only jitters about one value.
 
-    Those are unusually long runs of equal readings, or of steps within JITTER of its usual one.
-    Handles are passed over, and so are rests at an end of the range, as of a shut valve.
+    Those are unusually long runs of equal readings, or of steps under JITTER times the usual step.
+    Inputs moved to control the target are skipped, as are rests at a limit, as of a shut valve.
     """
     rows, readings = survey.series(tag)
     if len(rows) < FEWEST_ROWS or tag in survey.handles:

@@ -89,7 +89,7 @@ class DataSurvey:
 
     @cached_property
     def handles(self) -> set[int]:
-        """Returns the indices in `tags` of the inputs that are declared as handles."""
+        """Returns the indices in `tags` of the handles: inputs moved to control the target."""
         names = {self.spec.inputs[at].name for at, one in self.spec.declared.items() if one.handle}
         return {at for at, tag in enumerate(self.tags) if tag.name in names}
 

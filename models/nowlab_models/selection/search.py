@@ -222,11 +222,11 @@ def _entry(terms: Terms, wishes: Wishes) -> float:
 
 
 def _grown(regression: Regression, chosen: list[int], wishes: Wishes) -> list[int]:
-    """Returns the `chosen` terms plus more, added greedily while the best one's odds beat a cost.
+    """Returns the `chosen` regression terms plus more, added by forward selection.
 
-    A new input costs the prior odds against any one input, a forced input nothing, and a further
-    term of a chosen input at most FURTHER_TERM. No new input enters a full list, nor does a near
-    copy of a listed one.
+    A term's input needs log odds above a threshold: the prior odds against a new input, 0 for a
+    forced one, and at most FURTHER_TERM for one already chosen. No input is added beyond
+    `wishes.most`, nor is a near copy of a listed one.
     """
     terms, chosen = regression.terms, list(chosen)
     while len(chosen) < max(len(regression.y) // RESULTS_A_TERM, 2):

@@ -88,10 +88,10 @@ class Shortlist:
         return found
 
     def later_errors(self) -> Floats:
-        """Returns the errors (later results, sizes) of quick models with 0, 1, 2... inputs.
+        """Returns test errors (results, models) of linear models with the best 0, 1, 2... inputs.
 
-        The later results took no part in the choice. Beyond the helpful inputs come the next best,
-        up to as many as were allowed. Each model's bias follows the results that had arrived.
+        They are tested on the later lab results, which took no part in choosing inputs. The models
+        go up to `wishes.most` inputs, and each one's bias is updated as results arrive.
         """
         models = [self._of(self.helpful[:size]) for size in range(len(self.helpful) + 1)]
         while len(models) <= min(self.wishes.most, self.every.inputs):

@@ -142,10 +142,10 @@ def _preprocessor(spec: SensorSpec, reader: HistoryReader, labels: Labels) -> Pr
 
 
 def _filters(grid: LagGrid, spec: SensorSpec, tags: Ints, rows: int) -> np.ndarray:
-    """Returns the weights (tags, shapes, lags) of each dead time and lag to try for each tag.
+    """Returns filter weights (tags, candidates, lags) for the delays to try for each tag.
 
-    Their total delays rise geometrically, and each is split by LAG_FRACTIONS. With many `rows` or
-    tags there are fewer, to stay within MAX_CELLS.
+    The total delays rise geometrically, and LAG_FRACTIONS split each into dead time and lag. With
+    many `rows` or tags there are fewer candidates, to stay within MAX_CELLS.
     """
     pairs = [(0.0, 0.0)]
     if spec.dynamics:

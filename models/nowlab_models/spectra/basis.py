@@ -68,7 +68,7 @@ class ScanBasis:
     def oddity(self, found: Projection) -> Floats:
         """Returns each scan's Hotelling T² and residual Q (n, 2), as multiples of their limits.
 
-        The first is raised if a single score is further beyond SCORE_LIMIT.
+        The T² multiple is at least (largest score / SCORE_LIMIT)², so one extreme score shows too.
         """
         squares = found.scores**2
         cut = squares.max(axis=1) / SCORE_LIMIT**2  # one axis alone may be far out

@@ -95,7 +95,7 @@ class SpectralRegressor(RegressorWrapper):
     def reach(self) -> float:
         """Returns the seconds that `window` rows should span, or 0 if no input has a delay.
 
-        The 0 keeps the window of wide rows short.
+        With 0, no extra rows are read when sampling gets faster; rows with scans are large.
         """
         plain = self.reduction.plain_spec
         acts_late = plain.dynamics or plain.declared_reach > 0
@@ -116,7 +116,7 @@ class SpectralRegressor(RegressorWrapper):
         raise NotApplicableError("A sensor with a spectrum has no equation in tags.")
 
     def gains(self, method: str) -> list[Gain]:
-        """Returns the gains of the ordinary inputs, each with the scan kept as it is."""
+        """Returns the gains of the inputs that are not spectra, with the spectra held constant."""
         origins = self.reduction.origins
         return [
             replace(one, partner=origins.get(one.partner or "", one.partner))
@@ -192,7 +192,7 @@ class SpectralRegressor(RegressorWrapper):
         return found
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
-        """Returns for each row index in `at` where the target settles if inputs stand still."""
+        """Returns for each row index in `at` the target's final value if inputs stay constant."""
         return [
             self.inner.headings(plain, np.array([place]), method)[0]
             for _, plain, place, _ in self._plain(rows, at)

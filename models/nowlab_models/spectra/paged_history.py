@@ -24,19 +24,26 @@ class _CachedPage(NamedTuple):
 
 
 class PagedHistory(MappedHistory):
-    """A mapped history that caches what it reads, for one training run.
+    """A view of a history that converts the rows it reads, and caches them for one training run.
 
-    The mapping must treat each row by itself.
+    The `mapping` function converts rows, as from scans to scores. It must treat each row by itself.
+    A page is the cached rows of one time range.
     """
 
     def __init__(self, history: History, mapping: Callable[[Rows], Rows]) -> None:
-        """Starts the cache with an empty page at each end of time, so searches find a page."""
+        """Wraps `history` so that rows are converted by `mapping` when first read, and cached.
+
+        The cache starts with an empty page at each end of time, so that a search always finds one.
+        """
         super().__init__(history, mapping)
         none = mapping(Rows(np.empty(0), np.empty((0, 0))))
         self._pages = [_CachedPage(-inf, -inf, none), _CachedPage(inf, inf, none)]
 
     def between(self, start: float, end: float, limit: int) -> Rows:
-        """Returns the first `limit` mapped rows from `start` to `end`, caching what it reads."""
+        """Returns the history's first `limit` rows from the time `start` to `end`, converted.
+
+        Rows that are not yet cached are read, converted (as from scans to scores) and cached.
+        """
         pieces, stop = [self._pages[0].rows], nextafter(end, inf)
         while start < stop and limit > 0:
             at = bisect_right(self._pages, start, key=_START)
@@ -47,7 +54,10 @@ class PagedHistory(MappedHistory):
         return join_rows(pieces)
 
     def before(self, end: float, count: int) -> Rows:
-        """Returns the last `count` mapped rows at or before `end`, caching what it reads."""
+        """Returns the history's last `count` rows at or before the time `end`, converted.
+
+        Rows that are not yet cached are read, converted (as from scans to scores) and cached.
+        """
         pieces, stop = [self._pages[0].rows], nextafter(end, inf)
         while stop > -inf and count > 0:
             page = self._pages[bisect_right(self._pages, nextafter(stop, -inf), key=_START) - 1]
@@ -58,11 +68,11 @@ class PagedHistory(MappedHistory):
         return join_rows(pieces[::-1])
 
     def _read(self, start: float, stop: float, wanted: int, forward: bool) -> _CachedPage:
-        """Reads, maps and caches a page of rows from `start` to `stop`, and returns the page.
+        """Reads rows with start <= time < stop, converts and caches them, and returns that page.
 
         It takes about `wanted` rows, up to PAGE_ROWS: the first ones if `forward`, and otherwise
-        the last. A page never splits the rows of one time, so the read grows until it spans more
-        than one time.
+        the last. Rows with the same time are never split between pages, so it may have to read
+        more.
         """
         size = min(wanted, PAGE_ROWS) + 2
         while True:

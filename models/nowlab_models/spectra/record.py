@@ -72,7 +72,11 @@ def rows_at(history: History, times: Floats, tags: int) -> Rows:
 
 
 def rows_to_fit(history: History, labeled: Floats, tags: int) -> Rows:
-    """Returns the rows to fit a basis on: at the `labeled` times, between them, and just before."""
+    """Reads the rows to which a spectrum's principal axes are fitted.
+
+    They are those at the lab results' times `labeled`, some between those times, and some just
+    before the first. `tags` is the number of columns.
+    """
     start, end = float(labeled.min()), float(labeled.max())
     spread = read_spread(history, start, end, UNLABELED_SCANS, RUNS)
     earlier = history.before(start, EARLIER_SCANS)

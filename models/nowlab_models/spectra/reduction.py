@@ -28,7 +28,7 @@ class Reduction:
 
     @cached_property
     def channels(self) -> dict[str, slice]:
-        """Returns each spectrum's slice of columns in a measured row, by the spectrum's name."""
+        """Returns by spectrum name the slice of columns that holds its channels in a raw row."""
         return {
             name: slice(first := self._columns[channels[0]], first + len(channels))
             for name, channels in self.spec.spectra.items()
@@ -96,10 +96,11 @@ class Reduction:
     def present_rows(
         self, rows: Rows, index: int, window: int
     ) -> tuple[Rows, dict[str, Projection]]:
-        """Returns the last `window` rows up to `index` with scores, and projections by spectrum.
+        """Returns the last `window` rows up to `index`, with scores in place of their scans.
 
-        To save time, only two scans are projected: the sample's own, and the last one before it,
-        whose scores fill all earlier rows too. That suits a model that reads no scan's past.
+        It also returns the projections by spectrum name. To save time, only the scan at `index` and
+        the last one before it are projected. The latter's scores fill all earlier rows too, which
+        suits a model that uses no past scans.
         """
         rows = take_rows(rows, slice(max(index + 1 - window, 0), index + 1))
         plain, found = self.without_scores(rows), {}
@@ -121,10 +122,10 @@ class Reduction:
         ]
 
     def marked(self, rows: Rows) -> Rows:
-        """Returns plain rows whose score columns are 1 where the row has a scan, and else NaN.
+        """Returns the rows with score columns in place of channels: 1 if there is a scan, else NaN.
 
-        The ordinary tags keep their readings. It needs no basis and projects nothing, so it is a
-        cheap way to see which samples have data.
+        Other tags keep their readings. It needs no basis and projects nothing, so it is a cheap way
+        to see which samples have data.
         """
         plain = self.without_scores(rows)
         for name, places in self.places.items():
@@ -132,7 +133,7 @@ class Reduction:
         return plain
 
     def without_scores(self, rows: Rows) -> Rows:
-        """Returns plain rows with the ordinary tags' readings, and NaN in every score column."""
+        """Returns the rows with each spectrum's channels replaced by score columns of NaN."""
         values, (places, columns) = np.full((len(rows), self._width), np.nan), self._ordinary
         if len(rows):
             values[:, places] = rows.values[:, columns]
@@ -140,7 +141,10 @@ class Reduction:
 
     @cached_property
     def places(self) -> dict[str, slice]:
-        """Returns each spectrum's slice of score columns in a plain row, by the spectrum's name."""
+        """Returns by spectrum name the slice of columns that holds its scores in a reduced row.
+
+        A reduced ("plain") row has principal-component scores in place of each spectrum's channels.
+        """
         names = self.plain_spec.measured
         return {
             name: slice(first := names.index(scores[0]), first + len(scores))
@@ -154,12 +158,12 @@ class Reduction:
 
     @cached_property
     def _width(self) -> int:
-        """Returns the number of columns in a plain row: the ordinary tags and the scores."""
+        """Returns the number of columns once spectra are reduced: other tags plus scores."""
         return len(self.plain_spec.measured)
 
     @cached_property
     def _ordinary(self) -> Ints:
-        """Returns the non-spectrum tags' column indices (2, tags): in plain, then measured rows."""
+        """Returns the non-spectrum tags' column indices (2, tags), after and before reduction."""
         names = enumerate(self.plain_spec.measured)
         pairs = [(at, self._columns[name]) for at, name in names if name not in self.origins]
         return np.array(pairs, np.int64).reshape(-1, 2).T

@@ -93,7 +93,10 @@ def _still_fits(base: SpectralRegressor, record: ScanRecord, data: TrainingData)
 
 
 def _tune(data: TrainingData, record: ScanRecord) -> ScanTuning:
-    """Fits the spectra's bases to the scans up to the last checkpoint, and to a source's scans."""
+    """Fits each spectrum's principal axes to the scans up to the last retuning checkpoint.
+
+    In transfer learning, the scans of `data.source` are used too.
+    """
     count = _checkpoint(record)
     parts = [(data.history, record.times[record.scanned][:count][-LABELED_SCANS:])]
     if data.source is not None:

@@ -85,7 +85,7 @@ class Mixer:
 
     @cached_property
     def may_stand(self) -> bool:
-        """Says whether the inflow was at times near zero in training.
+        """Says whether the inflow may normally stop, since it was at times near zero in training.
 
         If it never was, a zero reading may be a dead meter.
         """
@@ -185,11 +185,11 @@ def _mix(
     means: Floats,
     known: Floats,
 ) -> None:
-    """Mixes each row into the tank, fills `means` and `known` (n, tags), and updates `table`.
+    """Simulates the tank row by row, and updates each tag's running state in `table`.
 
-    `steps` (n,) are the seconds since the row before. In each, the inflow replaces a share of the
-    contents. That share counts as known for a tag only if the tag and both meters have fresh
-    readings.
+    It fills `means` (n, tags) with each tag's mean over the contents, and `known` with the share of
+    the tank that flowed in while that tag, the inflow and the volume had fresh readings. `steps`
+    (n,) are the seconds since the row before.
     """
     rules, inflow, volume = tank.rules, tank.inflow, tank.volume
     for row in range(len(steps)):

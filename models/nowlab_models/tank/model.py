@@ -128,11 +128,12 @@ class TankRegressor(RegressorWrapper):
         return replace(through_tank(stepped, unchanged, *lags), settled=settled)
 
     def _mixed(self, rows: Rows, at: Ints) -> tuple[Rows, Floats, int]:
-        """Mixes the rows up to the last of `at`, from the recalled contents or else unknown ones.
+        """Simulates the tank's mixing over the rows up to the last index in `at`.
 
-        Returns the inner model's rows, the doubtful shares (n, tags), and the index in `rows` of
-        the first mixed row. A doubtful share is how much of the tank flowed in while that tag had
-        no good reading, or while a category was at an unknown level.
+        Returns the rows of mean contents, the doubtful shares (n, tags), and the index in `rows` of
+        the first row mixed. A doubtful share is how much of the tank flowed in with no good reading
+        of a tag, or at an unknown category value. It starts from `self.recalled`, or else unknown
+        contents.
         """
         start = self.recalled
         if start is None or start.time >= rows.times[at.min()]:

@@ -23,10 +23,10 @@ def through_tank(stepped: Outlook, unchanged: Outlook, after: float, before: flo
 
 
 def _lagged(outlook: Outlook, moments: Floats, lag: float) -> tuple[float, ...]:
-    """Returns an outlook's values at these moments, after a first-order lag of `lag` seconds.
+    """Returns a step response at the times `moments`, after a first-order lag of `lag` seconds.
 
-    Only the difference from `outlook.unchanged` is lagged. The last moment gets the full
-    difference.
+    Only the step's effect, the difference from `outlook.unchanged`, is lagged. The last time gets
+    the full effect.
     """
     times, unchanged = np.array(outlook.moments), np.array(outlook.unchanged)
     rises = np.diff(np.array(outlook.values) - unchanged, prepend=0.0)

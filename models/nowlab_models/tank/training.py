@@ -66,7 +66,7 @@ def fit_mixer(spec: SensorSpec, history: History, results: Sequence[LabResult]) 
 
 
 def _mix_alike(spec: SensorSpec, one: History, other: History, data: TrainingData) -> bool:
-    """Says whether two mixed histories agree at every lab result."""
+    """Says whether two histories of the tank's contents have the same values at each lab result."""
     times = np.array([result.drawn for result in data.results])
     ours, theirs = (HistoryReader(history, spec).readings(times) for history in (one, other))
     return np.allclose(ours, theirs, 1e-8, 0, equal_nan=True)

@@ -79,7 +79,7 @@ class BilinearFit:
 
     @classmethod
     def of(cls, design: Floats, y: Floats, tags: int) -> "BilinearFit":
-        """Fits a linear blend, and then a final one that adds products with the linear estimate.
+        """Fits ridge regressions, then refits with each spectral column times their estimate added.
 
         `design` is (pretreatments, n, columns). Its last `tags` columns are ordinary tags, and the
         rest are spectral coordinates.
@@ -119,7 +119,10 @@ class ChemometricMember(Member):
         return float(self.fit.predict(self._design(query.features[None]))[0])
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        """Returns a prediction for each step's row, from a new fit on the step's visible rows."""
+        """Returns a backtest prediction for each lab result in `steps`.
+
+        Each comes from a refit on the trusted results that were known when its sample was drawn.
+        """
         design, y, tags = self._design(library.features), library.targets, len(self.tag_columns)
         fits = (BilinearFit.of(design[:, step.visible], y[step.visible], tags) for step in steps)
         pairs = zip(fits, steps, strict=True)

@@ -40,7 +40,10 @@ class FactorGp(Member):
         return self.gp.predict(Query(factors, query.time))
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        """Returns the GP's prediction for each step's row, from the step's visible rows alone."""
+        """Returns the GP's backtest prediction for each lab result in `steps`.
+
+        Each uses only the trusted results that were known when its sample was drawn.
+        """
         return self.gp.predict_steps(_in_factors(library, self.loadings, self.blocks), steps)
 
     def fitted(self, library: Library) -> "FactorGp":

@@ -30,11 +30,11 @@ def runs_of(chosen: Bools, previous: Ints) -> list[Ints]:
 
 
 def near_moments(moments: Bools, labels: Texts, previous: Ints) -> Bools:
-    """Marks the rows at and around `moments`, the rows at which a fault has a one-moment label.
+    """Marks the rows near a fault that is labeled at a single time, as it may cover them too.
 
-    The fault may have lasted through these rows. Each label reaches three times as far as
-    successive labels of one fault are apart, from MIN_REACH to MAX_TRANSIENT rows each way. A break
-    in the samples, or another kind of label, ends the reach.
+    `moments` marks the rows with such labels. Each reaches three times as far as successive labels
+    of one fault are apart, from MIN_REACH to MAX_TRANSIENT rows each way. A break in the samples,
+    or another kind of label, ends the reach.
     """
     near = np.zeros(len(moments), dtype=bool)
     for run in runs_of(moments | (labels == ""), previous):
@@ -52,9 +52,9 @@ def near_moments(moments: Bools, labels: Texts, previous: Ints) -> Bools:
 def transients(admitted: Bools, faulty: Bools, moments: Bools, previous: Ints) -> Bools:
     """Marks rows that fit no class, but are probably a labeled fault as it develops.
 
-    An episode is an unbroken run of rows that are `faulty` or not `admitted` to any class. In one
-    that holds a labeled fault moment, each run of unadmitted rows up to MAX_TRANSIENT long is
-    marked. A few labels seldom catch that phase.
+    They are runs of up to MAX_TRANSIENT rows not `admitted` to any class, within an unbroken run of
+    such or `faulty` rows that includes one of `moments`, the rows with a single-time fault label. A
+    few labels seldom catch that phase.
     """
     in_episode = np.zeros(len(admitted), dtype=bool)
     for episode in runs_of(~admitted | faulty, previous):

@@ -85,9 +85,9 @@ def _fair_choice(fault_labels: Sequence[FaultLabel], count: int) -> list[FaultLa
 
 
 def _read_around(history: History, fault_label: FaultLabel, share: int, lead: int) -> list[Rows]:
-    """Reads up to `share` rows in all for one label: up to `lead` before it, and the rest within.
+    """Reads up to `share` rows for a fault label: up to `lead` before it, and the rest within it.
 
-    For a label of a single moment, up to `lead` rows from that moment on are read instead.
+    If the label is a single time and not a range, the rest are up to `lead` rows from then on.
     """
     before = history.before(fault_label.start, min(lead, share // 2))
     left = share - len(before)

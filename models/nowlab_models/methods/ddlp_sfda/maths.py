@@ -201,7 +201,7 @@ def refine(
 
 
 def pinned(memberships: Floats, classes: Ints, healthy: Bools | None) -> Floats:
-    """Returns `memberships` with labeled rows fixed to their class, and `healthy` ones to 0."""
+    """Returns `memberships` with labeled rows set to their class, and `healthy` ones to normal."""
     if healthy is not None:
         memberships = np.where(healthy[:, None], np.eye(memberships.shape[1])[0], memberships)
     return ddlp.pin_labeled(memberships, classes)

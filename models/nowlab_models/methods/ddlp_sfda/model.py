@@ -123,10 +123,11 @@ class FaultClassifier(Classifier):
         return odds / float(odds.sum())
 
     def _bears_signature(self, row: Floats, label: int) -> bool:
-        """Says whether the row matches fault `label` on most tags that the fault moves far.
+        """Says whether the row looks like fault `label` on most tags that the fault moves far.
 
-        A tag matches if it is within half the fault's move of the fault's mean. The other tags do
-        not count: after a trip, controllers wind up in directions that differ each time.
+        A tag does if its distance from the fault's mean is under half that mean's distance from
+        normal. Other tags do not count: after a trip, controllers wind up in directions that differ
+        each time.
         """
         means = self.model.bounds[0].means
         shift = np.abs(means[label] - means[0])

@@ -188,11 +188,10 @@ def _require_classes(pool: TrainingRows) -> None:
 
 
 def _train(pool: TrainingRows, params: FaultParams) -> tuple[FaultModel, Bools]:
-    """Trains the model, and returns it with a mask of the rows that it learned from.
+    """Trains the fault model, and returns it with a mask of the rows that it learned from.
 
     With `params.screened`, rows that fit no class are left out, each phase of a batch becomes a
-    further healthy class, and the model is then adjusted against false alarms and drift. `quiet`
-    rows are unlabeled and far from any fault that is labeled at a moment.
+    further healthy class, and the model is then adjusted against false alarms and drift.
     """
     quiet = ~pool.labeled & ~near_moments(pool.moments, pool.labels, pool.adjacent)
     groups = [np.flatnonzero(pool.labels == name) for name in pool.names]
@@ -217,9 +216,10 @@ def _train(pool: TrainingRows, params: FaultParams) -> tuple[FaultModel, Bools]:
 
 
 def _with_phases(pool: TrainingRows, groups: list[Ints], quiet: Bools) -> list[Ints]:
-    """Returns each class's row indices, `groups`, plus a healthy class for each batch phase.
+    """Returns `groups`, each class's row indices, plus a healthy class for each batch phase.
 
-    Rows of long ranges labeled normal move to their phases too. Class 0 keeps a sample of them.
+    The phases take `quiet` rows (unlabeled, and far from labeled faults) and rows labeled normal.
+    Class 0, normal, keeps at least a sample of its rows.
     """
     candidates = quiet | (pool.labels == NORMAL)
     candidates[groups[0][:: -(-len(groups[0]) // MIN_ROWS)]] = False
@@ -239,7 +239,10 @@ def _normal_spread(views: Views, healthy: Bools) -> Floats:
 def _ranking(
     spec: SensorSpec, model: FaultModel, spread: Floats, names: int
 ) -> tuple[TagInsight, ...]:
-    """Ranks tags by how far the faults move them from normal, each fault counting equally."""
+    """Ranks tags by how far the faults move them from normal, each fault counting equally.
+
+    `spread` is the tags' healthy standard deviation, and `names` the number of named classes.
+    """
     means = np.array([bounds.means[:names] for bounds in model.bounds])
     shifts = (((means[:, 1:] - means[:, :1]) / spread[:, None]) ** 2).sum(axis=0) + 1e-12
     shares = (shifts / shifts.sum(axis=1, keepdims=True)).mean(axis=0)

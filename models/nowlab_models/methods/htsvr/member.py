@@ -67,10 +67,10 @@ class HelpedMember(TsvrMember):
         )
 
     def helped_rows(self, library: Library, rows: Ints) -> tuple[Floats, Floats, Floats, Floats]:
-        """Returns x and y of the labeled rows, then x and the GP's pseudo-labels of the pool.
+        """Returns the training data (labeled x, labeled y, unlabeled x, pseudo-labels).
 
-        It fits the GP on these library `rows`, and moves their targets by its drift to the newest
-        row's time. Both y are warped.
+        A GP fitted on these library `rows` gives the pseudo-labels, and corrects the labeled y for
+        drift up to the newest row's time. Both y and the pseudo-labels are warped.
         """
         if self.pool is None:
             raise ValueError("a lean model cannot learn")

@@ -57,7 +57,10 @@ class PaperMember(Member):
         return replace(self.tsvr, model=self.trained.model).predict(query)
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        """Returns a prediction for each step's row, from a refit on the step's visible rows."""
+        """Returns a backtest prediction for each lab result in `steps`.
+
+        Each comes from a refit on the trusted results that were known when its sample was drawn.
+        """
         return np.array(
             [self.after(library, s.visible, 0).predict(Query.of(library, s.row)) for s in steps]
         )
@@ -67,7 +70,7 @@ class PaperMember(Member):
         return self.after(library, np.flatnonzero(library.trusted), rounds=0)
 
     def follow(self, library: Library, steps: Sequence[Step]) -> tuple["PaperMember", Floats]:
-        """Predicts each step's row, and then refits with its result and one more pseudo-label.
+        """Predicts each lab result in `steps`, and then refits with it and one more pseudo-label.
 
         Returns the final member and the predictions.
         """
@@ -87,7 +90,10 @@ class PaperMember(Member):
         return replace(self, trained=trained)
 
     def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
-        """Returns the current pseudo-labels in the target's unit, each flagged with `kept`."""
+        """Returns the current pseudo-labels in the target's unit.
+
+        `kept` is copied to each one: it is false if lab results showed that they do harm.
+        """
         return tuple(
             PseudoLabel(row.key, self.tsvr.warp.undo(row.value), row.round, row.confidence, kept)
             for row in self.trained.pseudo_labels

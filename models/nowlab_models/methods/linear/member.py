@@ -37,7 +37,10 @@ class LinearMember(Member):
         return level + float(query.features[self.columns] @ found.gains)
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        """Returns a prediction for each step's row, from a refit on the step's visible rows."""
+        """Returns a backtest prediction for each lab result in `steps`.
+
+        Each comes from a refit on the trusted results that were known when its sample was drawn.
+        """
         return np.array(
             [self._on(library, s.visible).predict(Query.of(library, s.row)) for s in steps]
         )
@@ -59,7 +62,7 @@ class LinearMember(Member):
 def tune_linear(context: TuningContext, _: Mapping[str, Any]) -> LinearMember:
     """Returns a linear member fitted on the trusted rows, with a prior that shrinks weak gains.
 
-    The gains of governed inputs are fixed at 0, since the gain model supplies their effect.
+    Inputs whose effect the separate gain model supplies, such as bounded ones, get a gain of 0.
     """
     columns, gain_model = context.dynamics.examined_columns, context.gain_model
     rows = _observations(context.library, np.flatnonzero(context.library.trusted), columns)

@@ -134,7 +134,7 @@ def correct(
 def _fitted(
     source: SourceModel, labels: Labels, points: Points, values: Floats, rows: Bools
 ) -> BiasGp | None:
-    """Returns the bias GP fitted to the masked `rows`, or None if all are censored results.
+    """Fits the bias GP to the lab results that `rows` marks, or returns None if none is exact.
 
     A censored result such as "< 0.1" can refine an offset, but not set one.
     """

@@ -101,7 +101,7 @@ class TransferModel(Regressor):
         return [estimator.estimate(self._preprocessor.apply(rows, int(i)), explain) for i in at]
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
-        """Returns for each row index in `at` where the target settles if inputs stand still."""
+        """Returns for each row index in `at` the target's final value if inputs stay constant."""
         return [self._estimator().heading(self._preprocessor.apply(rows, int(i))) for i in at]
 
     def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
@@ -214,7 +214,10 @@ class _TransferEstimator(EstimatePath):
         return float(self.values(np.r_[time], readings[None])[0][0])
 
     def draft(self, lagged: LaggedInputs, explain: bool) -> RawEstimate:
-        """Returns one sample's value, bias, std, transfer reasons and, if asked, explanation."""
+        """Returns one sample's raw estimate: value, bias, std and the transfer's status reasons.
+
+        With `explain`, it also has each tag's contribution.
+        """
         readings = self.model.source_model.inputs.readings(lagged.scores)
         value, std = np.ravel(self.values(np.r_[lagged.time], readings[None])).tolist()
         corrected = self.model.correction.bias is not None

@@ -41,12 +41,13 @@ class LwplsMember(JustInTimeMember):
 def tune_lwpls(context: TuningContext, fixed: Mapping[str, Any]) -> LwplsMember:
     """Returns the LW-PLS member with the least error, keeping the user's `fixed` settings.
 
-    It chooses the ageing, then the settings, then the number of neighbours.
+    It chooses how much a row's age adds to its distance, then the settings, then how many
+    neighbours to use.
     """
     grid = list(dict.fromkeys(LwplsSettings(**{**point, **fixed}) for point in SHAPES))
 
     def on(neighbours: Neighbours) -> LwplsMember:
-        """Returns the member with the best ageing, settings and count, for this set of rows."""
+        """Returns the LW-PLS member with the least error, given these candidate neighbour rows."""
         best = context.best_of(LwplsMember(neighbours, one, grid[0], COUNTS[0]) for one in AGEINGS)
         best = context.best_of([best, *(replace(best, settings=one) for one in grid[1:])])
         counts = COUNTS[1:] if neighbours.archive else ()

@@ -53,9 +53,10 @@ def tune_ssejitgpr(context: TuningContext, fixed: Mapping[str, Any]) -> Ssejitgp
 def _tuned_on(
     context: TuningContext, fixed: Mapping[str, Any], neighbours: Neighbours
 ) -> SsejitgprMember:
-    """Returns the member with the best ageing and neighbourhood size, for this set of rows.
+    """Returns the member with the least error, given these candidate neighbour rows.
 
-    The kernel is the archive's if there is one, and is otherwise fitted to the trusted rows.
+    It tunes the neighbour count, and how much a row's age adds to its distance. The kernel comes
+    from the archive of older results if there is one, and is otherwise fitted to the trusted rows.
     """
     trusted = context.library[context.library.trusted]
     unlabeled = neighbours.space.points(context.pool.features)

@@ -51,9 +51,10 @@ class TsvrMember(Member):
         return self.warp.undo(float(self.model.predict(point[None])[0]))
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        """Returns a prediction for each step's row, from a fit on the step's visible rows.
+        """Returns a backtest prediction for each lab result in `steps`.
 
-        It refits only when the visible targets have changed.
+        Each comes from a fit on the trusted results that were known when its sample was drawn. It
+        refits only when their values have changed.
         """
         member, predicted = self, []
         for step in steps:
