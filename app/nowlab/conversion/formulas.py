@@ -127,6 +127,7 @@ class _Parser:
     """
 
     def __init__(self, text: str) -> None:
+        """Makes `masked`: the formula with names and literals blanked, for Python to parse."""
         self._text = text
         self.masked = _TOKEN.sub(self._blanked, text)
         self.mentions: list[Mention] = []

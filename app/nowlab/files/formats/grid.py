@@ -36,7 +36,7 @@ def stripped(cells: pl.Series) -> pl.Series:
 
 
 def in_memory(cells: pl.DataFrame, description: str, serial_shift: int) -> Grid:
-    """Returns the grid of a frame of text, whose rows are numbered from 1."""
+    """Wraps a frame of strings as a `Grid` with this `serial_shift`, numbering its rows from 1."""
     cells = cells.with_columns(pl.int_range(1, pl.len() + 1).alias(LINE))
 
     def chunks() -> Iterator[pl.DataFrame]:

@@ -190,9 +190,10 @@ def _has_unread_tags(asset: Asset) -> bool:
 def enrol(
     connection: Connection, asset: Asset, name: str, settings: SensorSettings, slots: list[str]
 ) -> None:
-    """Stores a locked asset's setup with the tags of the sensor `name` added.
+    """Adds the tags of the sensor `name` to an asset, whose lock the caller holds, and stores it.
 
-    The tag names in `slots` get a slot too. A named asset takes the sensor's time zone.
+    The further tag names in `slots` also get a column in the historian. An asset that sensors share
+    by name takes the sensor's time zone.
     """
     layout = layout_with(asset, name, settings)
     zone = {"timezone": settings.timezone} if asset.name else {}

@@ -78,7 +78,7 @@ def import_results(
     changes, ids = list(map(_as_change, results)), {result.id for result in results}
     plain = [_as_change(form) for result in results for form in _plain_forms(result)]
     moved = [Change(one.id, {}) for one in copies.values()]
-    unnamed = _without_ids(sensor.results(connection), [r for r in results if r not in copies])
+    unnamed = _lookups_by_time(sensor.results(connection), [r for r in results if r not in copies])
     concerned = [*changes, *plain, *moved, *unnamed.values()]
     editor = ImportEditor(connection, sensor, actor, concerned, imported=True)
     taken = set(ids)  # a stored result stands for one row only
@@ -121,7 +121,7 @@ def import_results(
     return report
 
 
-def _without_ids(store: ResultStore, results: Sequence[FileResult]) -> dict[FileResult, Change]:
+def _lookups_by_time(store: ResultStore, results: Sequence[FileResult]) -> dict[FileResult, Change]:
     """Finds the file's results that may be stored under another id or a rounded time.
 
     It maps each to a change with no id and the stored time, by which to look the result up. A
@@ -132,13 +132,13 @@ def _without_ids(store: ResultStore, results: Sequence[FileResult]) -> dict[File
     span = min(times) - MINUTE, max(times) + MINUTE
     stored = store.drawn_between(*span, LATEST, retracted=True, source=None)
     lab = stored_times_of(*([r.drawn for r in own if not r.source] for own in (results, stored)))
-    ids, places = {one.id for one in stored}, {one.drawn for one in stored}
-    return {
-        one: _as_change(replace(one, id=None, drawn=drawn, arrived=None))
-        for one in results
-        if (drawn := one.drawn if one.source else lab.get(one.drawn, one.drawn)) in places
-        and (one.id not in ids if one.id else drawn != one.drawn)
-    }
+    ids, stored_times, lookups = {one.id for one in stored}, {one.drawn for one in stored}, {}
+    for one in results:
+        drawn = one.drawn if one.source else lab.get(one.drawn, one.drawn)
+        needs_lookup = one.id not in ids if one.id else drawn != one.drawn
+        if needs_lookup and drawn in stored_times:
+            lookups[one] = _as_change(replace(one, id=None, drawn=drawn, arrived=None))
+    return lookups
 
 
 def _in_place_of(editor: ResultEditor, change: Change, copy: StoredResult) -> Change:

@@ -36,7 +36,7 @@ from nowlab_storage.registry.versions import Version
 def serving_versions(connection: Connection, sensor: Sensor) -> dict[str, Version]:
     """Returns the serving version of each method, by name.
 
-    A member of the sensor's own method maps to that method's version, unless it has its own.
+    An ensemble's member that has no version of its own gets the ensemble's version.
     """
     own = {}
     for deployment in deployments.list_all(connection, sensor.id).values():

@@ -131,7 +131,7 @@ class Trainer:
         the newest labels is updated. Otherwise a model is trained from scratch.
         """
         if self._serving is not None and self._outcome.keeps_serving:
-            self._keep(self._serving)
+            self._ensure_loadable(self._serving)
         if self._serving is not None:
             self._comparison.of(self._serving).check_samples()  # so that no request has to
         run = self._prepare(self._with_sister(self._outcome.config))
@@ -147,8 +147,8 @@ class Trainer:
         if self._serving is not None and cause in (SAMPLES, REVISED_LABELS, ARCHIVED):
             self._outcome.succeeds = self._comparison.of(self._serving).withdrawn is None
 
-    def _keep(self, version: Version) -> None:
-        """Rebuilds a pinned or held version that cannot be loaded, or records why that failed."""
+    def _ensure_loadable(self, version: Version) -> None:
+        """Loads a version that must go on serving, rebuilding it if need be, or marks it broken."""
         try:
             self._open(version, rebuild=True)
         except NotEnoughDataError:
