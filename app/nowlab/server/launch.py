@@ -18,6 +18,7 @@ import uvicorn
 from nowlab.errors import InvalidError
 from nowlab.runtime.allocator import use_one_arena
 from nowlab.runtime.scratch import remove_abandoned_folders, scratch_folder
+from nowlab.runtime.switching import switch_threads_often
 from nowlab.server.children import SHUTDOWN_SECONDS, kept_alive
 from nowlab.server.connections import KEEP_ALIVE_SECONDS, LimitedProtocol, raise_open_file_limit
 from nowlab.settings import Settings
@@ -94,6 +95,7 @@ def api_process() -> "FastAPI":
     It does not touch the database, so a process that restarts in an outage still answers 503.
     """
     use_one_arena()  # also if it is a process of its own
+    switch_threads_often()
     settings = Settings()
     configure_logging()
     threading.Thread(target=_end_with_parent, args=[settings], daemon=True).start()
