@@ -1,7 +1,7 @@
 """Lets the threads of live requests run one after the other.
 
 SQLite and the numerics release the interpreter's lock dozens of times a request, each time for
-microseconds. Threads that run together swap at every release, which costs a fifth of their CPU.
+microseconds. Threads that run together swap at every release, which can double their CPU time.
 """
 
 import threading
@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-SLICE_SECONDS = 0.02  # enough for all the live threads to make an estimate
+SLICE_SECONDS = 0.02  # several times what an estimate or a shared commit takes
 
 
 class TimeSlices:
@@ -26,9 +26,12 @@ class TimeSlices:
     def take(self) -> Iterator[None]:
         """Runs the block in this thread's turn, so that threads mostly run one at a time.
 
-        The wait ends with the running thread's time slice, and the block then runs regardless.
+        If the running thread overruns its time slice, the wait ends and the block runs regardless.
         """
-        taken = self._lock.acquire(timeout=max(self._ends - time.monotonic(), 0.0))
+        taken = self._lock.acquire(blocking=False)
+        # Each thread that gets its turn meanwhile starts a new slice, which is waited for too.
+        while not taken and (left := self._ends - time.monotonic()) > 0:
+            taken = self._lock.acquire(timeout=left)
         if taken:
             self._ends = time.monotonic() + SLICE_SECONDS
         try:
