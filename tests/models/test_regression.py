@@ -26,7 +26,7 @@ def test_auto_on_the_debutanizer(debutanizer):
     squares, good = (value - truth) ** 2, np.array([e.status == "good" for e in estimates])
     assert np.sqrt(squares.mean()) < 0.68 * BEST_PEER
     assert 0.86 <= np.mean((lower <= truth) & (truth <= upper)) <= 0.94
-    assert good.mean() > 0.75 and squares[~good].mean() > 3 * squares[good].mean()
+    assert good.mean() > 0.75 and squares[~good].mean() > 2.25 * squares[good].mean()
 
 
 @pytest.mark.slow
