@@ -1,5 +1,6 @@
 """The judge of lab results, against independent oracles and on generated runs of misses."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -191,6 +192,19 @@ def test_one_result_in_line_clears_a_typo():
 def test_a_fault_that_lasts_does_not_become_usual():
     faulty = 8 * np.random.default_rng(1).normal(size=70)
     assert all(disagrees(faulty[:count]) for count in range(5, 70, 4))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_sisters_errors_say_what_is_usual_until_the_sensor_has_many_of_its_own(seed):
+    random = np.random.default_rng(seed)
+    theirs, large = random.normal(size=60), 8 * random.normal(size=100)
+
+    def usual(count, sister=theirs):
+        record = replace(record_of(large[:count]), gp_stds=np.full(count, 8.0))
+        return weigh_errors(spec_for(), record, sister_errors=sister).usual.half_width
+
+    assert all(usual(count) < 3 for count in (6, 15, 30))
+    assert usual(15, sister=()) > 8 and usual(100) > 8
 
 
 def test_an_interval_over_four_times_the_usual_width_is_wide():

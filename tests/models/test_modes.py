@@ -10,7 +10,7 @@ from benchmarks import transfer_accuracy
 from benchmarks.generated import status
 from benchmarks.generated.faults import Kind, strike
 from benchmarks.generated.plants import draw_plant
-from benchmarks.generated.sensors import MODES, first_version, updater
+from benchmarks.generated.sensors import MODES, first_version, updater, with_source
 from benchmarks.misleading import MISLEADING, shown_by_lab
 from nowlab_models.contract import Source, TrainingData
 from nowlab_models.data import LabResult, Rows, SensorSpec, Tag
@@ -72,6 +72,21 @@ def test_a_broken_relation_seldom_misleads_once_the_lab_has_shown_it(mode, kind)
     wrong = counted & (np.abs(run.values - faulty.truth[run.rows]) > MISLEADING * half_width)
     assert healthy.good.mean() > 0.85 and counted.any()
     assert (wrong & run.good).sum() <= 0.03 * counted.sum()
+
+
+def test_a_fault_in_a_transferred_sensors_first_results_does_not_become_usual():
+    plant, source, _ = sensor("transferred")
+
+    def estimates(plant):
+        case = plant.case()
+        model = with_source(case, source, None, case.results[:16])
+        return model.estimate(case.rows, plant.drawn[16:19], "auto")
+
+    healthy, young = estimates(plant), replace(plant, history=2)
+    half_width = np.median([one.half_width for one in healthy])
+    faulty = estimates(strike(young, Kind("process", "noise"), "step", 2 * half_width, SEED))
+    assert {one.status for one in healthy} == {"good"}
+    assert "good" not in {one.status for one in faulty}
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from math import sqrt
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import SensorSpec
@@ -48,12 +49,13 @@ def fit_combinations(
     breadths: Mapping[str, float],
     log: PrequentialLog,
     offset: float = 0.0,
+    sister_errors: ArrayLike = (),
 ) -> dict[str, Combination]:
     """Returns each served method's weights, biases and interval, from the members' logged errors.
 
     `breadths` give each member's count of training rows as a multiple of the library's, in the
     order of the log's columns. More rows raise a member's prior weight. `offset` is the sum of the
-    level shifts up to now.
+    level shifts up to now. `sister_errors` say what error is usual while the sensor is young.
     """
     biases, combinations, names = log.biases(), {}, list(breadths)
     priors = {
@@ -74,7 +76,8 @@ def fit_combinations(
         values = np.vecdot(predictions, by_row)
         member_stds = np.sqrt(np.vecdot((predictions - values[:, None]) ** 2, by_row))
         columns = values, log.targets, log.gp_stds, member_stds, log.last_lab
-        evidence = weigh_errors(spec, ErrorRecord(log.labels, log.trusted, *columns))
+        record = ErrorRecord(log.labels, log.trusted, *columns)
+        evidence = weigh_errors(spec, record, sister_errors=sister_errors)
         named = {name: float(w) for name, w in zip(names, weights, strict=True) if w > 0}
         gain = float(biases.gains @ weights)
         combinations[method] = Combination(named, now, gain, evidence, _spot_ratio(evidence))

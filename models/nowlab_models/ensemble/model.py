@@ -59,10 +59,9 @@ class EnsembleModel(Regressor):
         Each method's weights, biases and interval are fitted to the members' logged errors. `seen`
         are all lab results given to training, and `usable` marks those that training could use.
         """
-        library = state.library
-        combinations = fit_combinations(
-            spec, state.tuning.composition, state.breadths, state.log, library.offset_at()
-        )
+        library, tuning = state.library, state.tuning
+        logged = state.breadths, state.log, library.offset_at(), tuning.sister_errors
+        combinations = fit_combinations(spec, tuning.composition, *logged)
         status_checker = _status_checker(state, library, seen)
         return cls(spec, state, seen, usable, combinations, status_checker, GainChecker.of(state))
 

@@ -41,6 +41,7 @@ class Tuning:
     archive: Archive | None
     timing: Timing
     likely_throughput: int | None  # the input that would fit clearly better as one
+    sister_errors: Floats  # the main GP's, on a sister unit's results; empty with no source
 
 
 def tune(
@@ -93,7 +94,7 @@ def tune(
     first = min(candidates.drawn.min(), archive.labels.drawn.min() if archive else np.inf)
     first_time = float(first) - preprocessor.grid.window * preprocessor.grid.period
     settings = preprocessor, dynamics, main.gain_model, ranking, first_time, blueprint.composition
-    tuning = Tuning(len(usable), *settings, archive, main.timing, flow)
+    tuning = Tuning(len(usable), *settings, archive, main.timing, flow, main.sister_errors)
     return tuning, library, main.gain_fit, members
 
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
 from nowlab_models.core.arrays import Floats
-from nowlab_models.core.metrics import NORMAL_Q90, median
+from nowlab_models.core.metrics import NORMAL_Q90, median, rms
 from nowlab_models.data import SensorSpec, Tag
 from nowlab_models.lab_evidence.filter import SCALES, SHIFT, TAILS, TRANSITIONS
 from nowlab_models.lab_evidence.intervals import FORGETTING, ErrorRecord, Interval, calibrate
@@ -22,6 +23,7 @@ TOLERATED_CHANCE = 0.035  # of a large error, in an estimate that is `good`
 WATCHED_RESULTS = 32  # the newest, which are judged by what was usual before them
 LATEST_RESULTS = 3  # which are also judged by the interval from before them
 FEWEST_USUAL = 6  # results that say what is usual, even if they are among the newest
+SISTER_RESULTS = 16  # errors of a sister unit; some 50 own results outweigh them
 SPELL = 10  # results in a row, over which a median is taken
 FAULTY_SPELL = 4.0  # times a calm spell's median miss; while that lasts, it never becomes usual
 WIDE = 4.0  # times the usual width; a wider interval is not `good`, and excuses no larger miss
@@ -80,19 +82,22 @@ class LabEvidence:
 
 
 def weigh_errors(
-    spec: SensorSpec, record: ErrorRecord, before: LabEvidence | None = None
+    spec: SensorSpec,
+    record: ErrorRecord,
+    before: LabEvidence | None = None,
+    sister_errors: ArrayLike = (),
 ) -> LabEvidence:
     """Returns the calibrated interval, the usual error, and the chance of a large next error.
 
     The chance is the higher of two. Errors measured against the sensor's usual error show a fault
     for as long as it lasts. The latest errors, measured against the interval that was served, show
     a drift sooner. A version that does not learn passes its evidence from `before` these results,
-    and keeps the usual error of that time.
+    and keeps the usual error of that time. `sister_errors` are those made on a sister unit.
     """
     record = (before.record + record) if before else record
     scored, recent = record[record.scored], record[timely(record.labels)][-WATCHED_RESULTS:]
     interval, calm_factor = calibrate(record, spec.coverage, LATEST_RESULTS + 1)
-    usual = before.usual if before else _usual(np.abs(scored.errors), interval.stds(scored))
+    usual = before.usual if before else _usual(scored.errors, interval.stds(scored), sister_errors)
     stds = interval.stds(recent)
     widths = np.clip(stds / usual.std, 1, WIDE)
     # A young model's stds fall fast, so the small factor that suited its first ones is no guide.
@@ -105,11 +110,15 @@ def weigh_errors(
     return LabEvidence(record, interval, usual, chance, _is_behind(scored))
 
 
-def _usual(misses: Floats, stds: Floats) -> Usual:
-    """Returns the usual 90% half-width and std, from absolute errors (n,) and stds, oldest first.
+def _usual(errors: Floats, stds: Floats, sister_errors: ArrayLike) -> Usual:
+    """Returns the usual 90% half-width and std, from errors (n,) and their stds, oldest first.
 
-    It leaves out the newest results, and a closing run of large errors, which may be a fault.
+    It leaves out the newest results, and a closing run of large errors, which may be a fault. A
+    sister unit's errors come first, so that a fault in a young sensor does not pass for usual.
     """
+    theirs = np.asarray(sister_errors)[-SISTER_RESULTS:]
+    misses = np.abs(np.concatenate([theirs, errors]))
+    stds = np.concatenate([np.full(len(theirs), rms(sister_errors)), stds])
     spell = min(SPELL, len(misses))
     sizes = np.median(sliding_window_view(misses, spell), axis=1)
     signs = np.sign(sizes[::-1] - FAULTY_SPELL * np.quantile(sizes, 0.2))
