@@ -106,8 +106,8 @@ def report(records: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tuning", action="store_true")
-    parser.add_argument("--plants", type=int, default=28)
-    parser.add_argument("--modes", nargs="+", default=MODES, choices=(*MODES, POOLED))
+    parser.add_argument("--plants", type=int, default=14)
+    parser.add_argument("--modes", nargs="+", default=(*MODES, POOLED), choices=(*MODES, POOLED))
     options = parser.parse_args()
     kinds = [kind for kind in KINDS if kind.form in TUNED_FORMS or not options.tuning]
     seeds = np.arange(options.plants) + (0 if options.tuning else REPORTED_SEEDS)
