@@ -1,9 +1,5 @@
 """Sets the bias of a held version by hand, after a recalibration that someone knows about."""
 
-from typing import NamedTuple
-
-from sqlalchemy import Connection
-
 from nowlab.conversion.times import bound_of, local_text
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import BiasResetReport, BiasResetRequest
@@ -34,7 +30,7 @@ def reset_bias(
         sensor = context.sensor(connection, name)
         loaded = current_models(context, connection, sensor).regressors.get(sensor.settings.method)
         newest = sensor.last_sample or EARLIEST
-        served = _last_served(connection, sensor.id, newest)
+        last_output = served_estimates.newest_outputs(connection, sensor.id, EARLIEST, newest, 1)
     if loaded is None or loaded.bias is None:
         raise ConflictError(
             'Only a sensor with "adapt": "bias" and a version that is not pinned has a bias to '
@@ -42,7 +38,9 @@ def reset_bias(
             "sensor",
         )
     version = loaded.version.version
-    was = loaded.bias.at(newest / SECOND) if served is None else served.bias
+    was, when = loaded.bias.at(newest / SECOND), None
+    if last_output and last_output[0].bias is not None:
+        was, when = last_output[0].bias, to_datetime(last_output[0].time)
     time = min(bound_of(request.time, sensor.layout.zone, newest), newest)
     if time < loaded.version.horizon:
         drawn = local_text(loaded.version.horizon, sensor.layout.zone)
@@ -63,16 +61,4 @@ def reset_bias(
             sensors.raise_revisions(connection, sensor.id, "model_revision", output_offset=None)
             detail = {"bias": request.bias, "was": was, "at": to_iso(time), "note": request.note}
             audit.record(connection, actor, "bias.reset", name, **detail)
-    when = to_datetime(served.time) if served else None
     return BiasResetReport(time=to_datetime(time), bias=request.bias, was=was, served=when)
-
-
-class _Served(NamedTuple):
-    time: int
-    bias: float
-
-
-def _last_served(connection: Connection, sensor_id: int, newest: int) -> _Served | None:
-    """Returns the time and bias of the sensor's last served estimate, or None if it has no bias."""
-    outputs = served_estimates.newest_outputs(connection, sensor_id, EARLIEST, newest, 1)
-    return next((_Served(one.time, one.bias) for one in outputs if one.bias is not None), None)
