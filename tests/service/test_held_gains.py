@@ -20,6 +20,7 @@ def serving(site):
 @sqlite_only
 def test_results_move_only_the_bias_while_a_shadow_learns(site):
     site.trained(adapt="bias", method="auto")
+    site.post("/models/approve", version=serving(site)["version"])
     held, before, first = serving(site), served_gains(site), trial(site, 900)
     answers = run(site, 300, 420, offset=0.25)
     later = trial(site, 900)
@@ -157,6 +158,7 @@ def test_replicas_agree_after_a_gap_is_filled(site, database_url):
 def test_each_rollback_goes_one_approval_further_back(site):
     site.trained(adapt="bias")
     served = [serving(site)["version"]]
+    site.post("/models/approve", version=served[0])
     for row in (300, 310):
         run(site, row, row + 10)
         served.append(site.models(shadow=True)[0]["version"])
@@ -164,6 +166,34 @@ def test_each_rollback_goes_one_approval_further_back(site):
     for expected in served[1::-1]:
         site.post("/models/rollback")
         assert serving(site)["version"] == expected
+    assert "no earlier approval" in refused_rollback(site)
+
+
+def refused_rollback(site, **body):
+    answer = site.http.post("/models/rollback", json={"sensor": "s", **body})
+    assert answer.status_code == 409, answer.text
+    return answer.json()["detail"]
+
+
+def test_a_rollback_goes_only_to_a_version_that_was_approved(site):
+    site.trained()
+    run(site, 300, 310)
+    site.put(adapt="bias")
+    site.finish_jobs()
+    held = serving(site)["version"]
+    assert "no earlier approval" in refused_rollback(site)
+    run(site, 310, 320)
+    approved = site.models(shadow=True)[0]["version"]
+    site.post("/models/approve", version=approved)
+    assert "no earlier approval" in refused_rollback(site)
+    for version in (1, held):
+        assert f"Version {version} is not" in refused_rollback(site, version=version, force=True)
+    assert serving(site)["version"] == approved
+
+    site.post("/models/pin", version=held)
+    site.post("/models/rollback")
+    assert serving(site)["version"] == approved and not site.models(pinned=True)
+    site.post("/models/rollback", version=approved)  # a retry
 
 
 @sqlite_only

@@ -16,7 +16,12 @@ class Approval(NamedTuple):
     gains: dict[str, float]  # by tag key, as they were seen. A rebuilt artefact may have others
     time: int
     actor: str
-    replaced: list[int]  # the versions that served before it, the latest last
+    replaced: list[int]  # the versions that were approved before it, the latest last
+
+    @property
+    def history(self) -> list[int]:
+        """Returns the approved versions that a rollback can go to, ending with this one."""
+        return [*self.replaced, self.version]
 
 
 class StoredReset(NamedTuple):

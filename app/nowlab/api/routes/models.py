@@ -71,7 +71,7 @@ def move(
     `approve` serves one of any method, and puts its gains on record.
     `promote` serves one until the next update. `pin` serves one until `unpin`.
     `rollback` pins the last tuned one before the serving one, or the one named.
-    With `adapt: bias`, `promote` and `rollback` approve.
+    With `adapt: bias`, `promote` approves, and `rollback` returns to an earlier approval.
     """
     promotion.move(context_of(request), caller_of(request).name, action, body, based_on)
     return ModelList(models=offers.list_models(context_of(request), body.sensor, None))

@@ -95,7 +95,10 @@ def plan_move(
             warnings=[],
             needs_job=True,
         )
-    version = named or _implied(comparison, deployment, action, before.approval if held else None)
+    if held and action == "rollback":
+        version = _previously_approved(comparison, before.approval, own.serving, named)
+    else:
+        version = named or _default_version(comparison, deployment, action)
     method = version.method  # the version that an approval replaced may be of another
     deployment = before.deployments.get(method, Deployment(method, {}))
     if approves and _is_approved(version, own, before.approval):
@@ -119,7 +122,7 @@ def plan_move(
         config = TrainingConfig(**own.config)
         config.requested, config.params = True, sensor.settings.params | config.params
         deployed[own.method] = own._replace(config=config.model_dump())
-    trail = _trail(before.approval, own.serving, version.version, back=action == "rollback")
+    trail = _earlier_approvals(before.approval, version.version, back=action == "rollback")
     gains = _gains(connection, version)
     approval = Approval(version.version, version.checksum, gains, now(), actor, trail)
     protected = list(filter(None, (version.version, own.serving)))
@@ -151,23 +154,39 @@ def _named(
     return named
 
 
-def _implied(
-    comparison: Comparison, deployment: Deployment, action: Move, approval: Approval | None
+def _previously_approved(
+    comparison: Comparison, approval: Approval | None, serving: int | None, named: Version | None
 ) -> Version:
+    """Returns the version that a held sensor rolls back to, or raises if none was approved.
+
+    Unless one is `named`, it is the last approved version that is not `serving`.
+    """
+    approved = approval.history if approval else []
+    advice = "To serve another version, review its gains and approve it."
+    if named:
+        if named.version in approved:
+            return named
+        message = f"Version {named.version} is not among the approvals to go back to."
+        raise ConflictError(f"{message} {advice}", "version")
+    for number in reversed(approved):
+        version = versions.find(comparison.connection, comparison.sensor.id, number)
+        if version and number != serving:
+            return version
+    raise ConflictError(f"There is no earlier approval to go back to. {advice}", "version")
+
+
+def _default_version(comparison: Comparison, deployment: Deployment, action: Move) -> Version:
     """Returns the version for a pin or a rollback whose request names none, or raises.
 
-    A pin takes the serving version. A rollback takes the version that `approval` replaced, or else
-    the newest earlier version whose training data have not been withdrawn. It prefers a tuned
-    version, since going back by a mere update would undo only one result.
+    A pin takes the serving version. A rollback takes the newest earlier version whose training data
+    have not been withdrawn. It prefers a tuned version, since going back by a mere update would
+    undo only one result.
     """
     connection, sensor = comparison.connection, comparison.sensor
     if deployment.serving is None:
         raise ConflictError(f"{deployment.method} has no serving version yet.", "method")
     if action == "pin":
         return require_version(connection, sensor, deployment.serving)
-    replaced = approval.replaced[-1] if approval and approval.replaced else 0
-    if version := versions.find(connection, sensor.id, replaced):
-        return version
     earlier = [one for one in _able(comparison, deployment) if one.version < deployment.serving]
     for version in sorted(earlier, key=lambda one: not one.tuned):
         if comparison.of(version).withdrawn is None:
@@ -256,17 +275,16 @@ def settings_for(sensor: Sensor, version: Version) -> SensorSettings:
     return settings
 
 
-def _trail(last: Approval | None, serving: int | None, approved: int, back: bool) -> list[int]:
-    """Returns the stack of versions for later rollbacks, after the version `approved` takes over.
+def _earlier_approvals(last: Approval | None, approved: int, back: bool) -> list[int]:
+    """Returns the approved versions that rollbacks can go to once `approved` serves, oldest first.
 
-    An approval pushes the version that was `serving`. A rollback (`back`) pops down to and
-    including its target, and pushes nothing, or the next rollback would return to the version that
-    it left.
+    A rollback (`back`) drops the approvals after its target, or the next rollback would return to
+    the version that it left.
     """
-    trail = last.replaced if last else []
-    if back and approved in trail:
-        return trail[: len(trail) - 1 - trail[::-1].index(approved)]
-    return [*trail, serving] if not back and serving and serving != approved else trail
+    history = last.history if last else []
+    if back or history[-1:] == [approved]:
+        return history[: len(history) - 1 - history[::-1].index(approved)]
+    return history
 
 
 def _gains(connection: Connection, version: Version) -> dict[str, float]:
