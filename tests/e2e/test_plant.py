@@ -65,3 +65,7 @@ def test_a_replay_sends_no_result_that_is_stored_under_another_id(run, server, t
         stored = {one.id: one.value for one in server.client.labels("twice").labels}
         new = {f"X{at}": minutes[at] + 0.5 for at in range(4, len(minutes))}
         assert stored == {"A10": 10.5, "A20": 20.5, "A30": 31, "A40": 40.5} | new
+    (tmp_path / "lab.csv").write_text(f"id,time,rvp\n{rows.replace(',20.5', ',21')}")
+    run("replay", *files, "--sensor", "twice", "--start", "2024-03-18T00:25:00Z", "--replace")
+    now = {one.id: one.value for one in server.client.labels("twice").labels}
+    assert now == stored | {"A20": 21}

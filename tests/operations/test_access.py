@@ -38,6 +38,7 @@ GUARDED = {
     "POST /gateways/kepware": (GATEWAYS, FILTERED),
     "POST /gateways/telegraf": (GATEWAYS, FILTERED),
     "POST /labels": (LABS, REFUSED),
+    "POST /labels/match": (LABS, REFUSED),
     "GET /sensors": (ROLES, FILTERED),
     "GET /sensors/{sensor}": (ROLES, REFUSED),
     "PUT /sensors/{sensor}": (ADMINS, REFUSED),

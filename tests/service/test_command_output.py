@@ -29,10 +29,10 @@ def jobs_run_when_awaited(site, monkeypatch):
 def replay(run, tmp_path):
     """Replays the first 230 rows of a process to the sensor `s`, from row 200 on."""
 
-    def replayed(process):
+    def replayed(process, *options):
         (path := tmp_path / "history.csv").write_text(process.csv(230))
         told = "--target", "quality", "--method", "linear", "--start", at(200)
-        return run("replay", str(path), "--sensor", "s", *told)
+        return run("replay", str(path), "--sensor", "s", *told, *options)
 
     return replayed
 
@@ -48,8 +48,10 @@ def test_a_replay_says_what_it_sent_as_history_and_what_met_stored_data(site, re
     again = replay(process)
     assert ". 0 of the samples were new" in again
     assert "2 readings before the start differ" in again and "1 replayed samples differ" in again
-    assert "22 lab results were stored already" in again and "1 stored lab results were" in again
-    assert site.rows() == stored
+    assert "22 lab results were stored already" in again and "1 lab results differ" in again
+    assert site.rows() == stored and not site.audited("result.corrected")
+    assert "1 stored lab results were corrected" in replay(process, "--replace")
+    assert site.rows() == stored and len(site.audited("result.corrected")) == 1
 
 
 def test_a_baseline_that_starts_late_says_how_many_values_it_covers(site, run, tmp_path):

@@ -30,6 +30,7 @@ class Result:
     named: bool
     states: list  # (time, value, retracted), one for each revision
     messages: list = field(default_factory=list)
+    aliases: list = field(default_factory=list)
 
     def held(self, time, value):
         return any(state[:2] == (time, value) for state in self.states)
@@ -44,8 +45,11 @@ class Lab:
     def enter(self, sample, time, value, from_file=False):
         if sample:
             known = here = [one for one in self.results if one.id == sample]
-            if from_file and not here and any(one.states[-1][0] == time for one in self.results):
-                known = self.results
+            known = here = here or [one for one in self.results if sample in one.aliases]
+            repeated = [one for one in self.results if one.held(time, value)]
+            if from_file and not here and repeated:
+                repeated[0].aliases.append(sample)
+                return True
         else:
             known = [one for one in self.results if from_file or not one.named]
             here = [one for one in known if not one.named and one.states[-1][0] == time]
@@ -125,11 +129,7 @@ class TwoReplicas(RuleBasedStateMachine):
         request = f"/sensors/{self.name}/import?replace=true", {"content": content}
         report = self.sites[replica].http.post(request[0], **request[1]).raise_for_status().json()
         assert len(report.get("rejected", [])) == sum(refusals)
-        if sample and all(one.id != sample for one in self.lab.results):
-            # Its id is not stored, so it is a plain repeat only until a result takes that id.
-            self.sites[1 - replica].http.post(request[0], **request[1]).raise_for_status()
-        elif not any(refusals):
-            self.acknowledged.append(request)
+        self.acknowledged += [] if any(refusals) else [request]
 
     @precondition(lambda self: self.acknowledged)
     @rule(replica=REPLICAS, pick=PICK)

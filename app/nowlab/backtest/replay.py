@@ -7,14 +7,15 @@ from typing import Any
 
 from nowlab.backtest.case import Case
 from nowlab.backtest.play import EstimateSeries, Progress, play, require_all
-from nowlab.backtest.repeats import repeated_results
 from nowlab.backtest.timeline import SAMPLES_A_STEP, as_labels, as_samples, by_sensor, split
 from nowlab.client import Client
-from nowlab.messages.labels import LabelsReport
+from nowlab.files.table import FileResult
+from nowlab.limits import MAX_BATCH
+from nowlab.messages.labels import LabelsReport, ResultMatch
 from nowlab.messages.samples import Predictions
 from nowlab.services.ingest.file_selection import FileData
 from nowlab_models.reasons import Code
-from nowlab_storage.clock import to_iso
+from nowlab_storage.clock import to_iso, to_micros
 
 ITEMS_A_REQUEST = 500
 READINGS_A_REQUEST = 200_000  # with their names, well within the limit of a body
@@ -68,17 +69,18 @@ def replay(
     wait: bool = True,
     speed: float | None = None,
     progress: Progress | None = None,
+    replaces: bool = False,
 ) -> tuple[EstimateSeries, list[str]]:
     """Uploads the history before `case.start` to a running service, and then plays the rest.
 
     With `wait`, each training ends before the next sample, so the estimates equal a backtest's.
-    `speed` is a multiple of real time. It returns the estimates, and sentences on what it sent and
-    on what the service had stored already.
+    `speed` is a multiple of real time. With `replaces`, it may correct stored lab results. It
+    returns the estimates, and sentences on what it sent and on what the service had stored already.
     """
-    load = _without_repeats(case.load, client, name)
+    load, left_out = _results_to_send(case.load, client, name, replaces)
     history, future = split(load, case.start)
     sensor = RemoteSensor(client, name, wait, speed)
-    sensor.outcomes["unchanged"] += len(case.load.results) - len(load.results)
+    sensor.outcomes += left_out
     rows = min(ITEMS_A_REQUEST, READINGS_A_REQUEST // len(case.load.columns))
     stored = conflicting = 0
     for first in range(0, len(history.rows), rows):
@@ -111,23 +113,44 @@ def _on_stored_data(readings: int, samples: int, outcomes: Counter[str]) -> list
     samples from then on. `outcomes` counts what became of the lab results.
     """
     kept = "The stored ones stay, and nowlab models audit names them."
+    hint = "--replace would correct them."
     counts = {
         f"readings before the start differ from those stored for their times. {kept}": readings,
         f"replayed samples differ from those stored for their times. {kept}": samples,
         "lab results were stored already.": outcomes["unchanged"],
+        f"lab results differ from stored ones, which stay. {hint}": outcomes["kept"],
         "stored lab results were corrected to the file's values.": outcomes["corrected"],
     }
     return [f"{count} {what}" for what, count in counts.items() if count]
 
 
-def _without_repeats(load: FileData, client: Client, name: str) -> FileData:
-    """Returns the data without the results that the service already has under other ids.
+def _results_to_send(
+    load: FileData, client: Client, name: str, replaces: bool
+) -> tuple[FileData, Counter[str]]:
+    """Returns the data without the lab results that the service has already, and counts those.
 
-    Such results would count twice.
+    One that differs from the stored result stays in only if it `replaces` that, and then gets its
+    id. The service is asked before anything is sent, since it needs the whole file to tell a
+    replicate from a repeat.
     """
-    repeated: set[int] = set()
+    to_send, left_out = dict(enumerate(load.results)), Counter[str]()
     for sensor in {one.sensor for one in load.results}:
         own = [at for at, one in enumerate(load.results) if one.sensor == sensor]
-        stored = client.labels(sensor or name, all_pages=True).labels
-        repeated |= {own[at] for at in repeated_results([load.results[at] for at in own], stored)}
-    return replace(load, results=[r for at, r in enumerate(load.results) if at not in repeated])
+        for first in range(0, len(own), MAX_BATCH):
+            some = own[first : first + MAX_BATCH]
+            labels = as_labels([replace(load.results[at], sensor="") for at in some])
+            for match in client.match_results(sensor or name, labels):
+                at = some[match.index]
+                if match.differs and replaces:
+                    to_send[at] = _as_correction(to_send[at], match)
+                else:
+                    del to_send[at]
+                    left_out["kept" if match.differs else "unchanged"] += 1
+    return replace(load, results=list(to_send.values())), left_out
+
+
+def _as_correction(result: FileResult, match: ResultMatch) -> FileResult:
+    """Returns a file's result with the id and the seconds of the stored result that it corrects."""
+    drawn = to_micros(match.time)
+    arrived = result.arrived and max(result.arrived, drawn)
+    return replace(result, id=match.id, drawn=drawn, arrived=arrived)

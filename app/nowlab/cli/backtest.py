@@ -110,6 +110,9 @@ def replay(
     speed: Annotated[
         float | None, typer.Option(min=1e-3, help="Times real time; else flat out.")
     ] = None,
+    replaces: Annotated[
+        bool, typer.Option("--replace", help="It may correct stored lab results.")
+    ] = False,
     predictions: PredictionsFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -135,7 +138,7 @@ def replay(
         options = replace(options, upstream=_served_upstream(client, options.outline()))
         case = read_case(file, replace(options, exclusions=[*stored, *options.exclusions]), reading)
         settings = known or client.put_sensor(name, case.settings({}), based_on=ABSENT)
-        trace, notes = stream(case, client, name, wait, speed, progress)
+        trace, notes = stream(case, client, name, wait, speed, progress, replaces)
         gains = _served_gains(client, name)
     _write_trace(predictions, trace)
     summary = with_gains(score(case, trace, settings), gains).summary

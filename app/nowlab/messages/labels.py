@@ -96,6 +96,33 @@ class LabelsReport(BaseModel):
     rejected: list[Rejection]
 
 
+class MatchRequest(Message):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "sensor": "debutanizer",
+                    "labels": [{"time": "2026-03-01T08:00:00Z", "value": 0.42, "id": "X-1"}],
+                }
+            ]
+        }
+    )
+
+    sensor: Name
+    labels: list[Label] = Field(max_length=MAX_BATCH, description="A file's lab results.")
+
+
+class ResultMatch(BaseModel):
+    index: int
+    id: str = Field(description="Of the stored result.")
+    time: datetime = Field(description="The label's, with any seconds that the file has lost.")
+    differs: bool = Field(description="The stored result never had the label's time and value.")
+
+
+class MatchReport(BaseModel):
+    matches: list[ResultMatch] = Field(description="A label that is new has none.")
+
+
 class RevisionView(BaseModel):
     """One change of a label, with the label as it then stood."""
 

@@ -312,6 +312,15 @@ result_revisions = Table(
     Index("result_revisions_by_time", "drawn"),
 )
 
+result_aliases = Table(  # the ids under which files have repeated a stored result
+    "result_aliases",
+    metadata,
+    _owner("label", "results.key"),
+    _required("alias", Text),
+    PrimaryKeyConstraint("label", "alias"),
+    Index("result_aliases_by_alias", "alias"),
+)
+
 fault_labels = Table(
     "fault_labels",
     metadata,

@@ -23,7 +23,7 @@ from sqlalchemy import (
 from nowlab_models.data import Qualifier
 from nowlab_storage.db.database import KEYS_A_QUERY
 from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import result_revisions, results, sensors
+from nowlab_storage.db.tables import result_aliases, result_revisions, results, sensors
 from nowlab_storage.labels.revisions import RevisionLog
 
 OUTSIDE_LIMITS = "It is outside the target's limits."
@@ -98,6 +98,15 @@ _LAST_KEY = select(func.max(results.c.key))
 _ADDED = select(results.c.id, results.c.key).where(
     results.c.sensor_id + 0 == bindparam("sensor_id"), results.c.key > bindparam("after")
 )
+# Here too, SQLite must go by the alias.
+_BY_ALIAS = (
+    _RESULTS.add_columns(result_aliases.c.alias)
+    .join(result_aliases)
+    .where(results.c.sensor_id + 0 == bindparam("sensor_id"))
+    .where(results.c.target == bindparam("target"))
+    .where(result_aliases.c.alias.in_(bindparam("aliases", expanding=True)))
+)
+_DROP_ALIAS = delete(result_aliases).filter_by(label=bindparam("key"), alias=bindparam("name"))
 _SUSPECTS = select(results.c.key, results.c.suspect).where(_OWN, results.c.suspect.is_not(None))
 _COUNT = select(func.count()).where(_OWN, OF_LAB, ~results.c.retracted)
 _COUNT_SUSPECT = _COUNT.where(results.c.suspect.is_not(None))
@@ -155,6 +164,27 @@ class ResultStore:
     def find(self, ids: Sequence[str]) -> dict[str, StoredResult]:
         """Returns the stored results with these ids, by id, even if retracted or an analyser's."""
         return {row.id: StoredResult(*row) for row in self._among(_RESULTS, results.c.id, ids)}
+
+    def find_by_alias(self, ids: Sequence[str]) -> dict[str, StoredResult]:
+        """Returns the results that have these ids as aliases, by alias.
+
+        An id that a result has as its own is no alias.
+        """
+        found = {}
+        for start in range(0, len(ids), KEYS_A_QUERY):
+            some = {**self._owner, "aliases": ids[start : start + KEYS_A_QUERY]}
+            for *fields, alias in self._connection.execute(_BY_ALIAS, some):
+                found[alias] = StoredResult(*fields)
+        own_ids = self.find(sorted(found))
+        return {alias: result for alias, result in found.items() if alias not in own_ids}
+
+    def replace_aliases(self, old: Mapping[str, StoredResult], new: Mapping[str, int]) -> None:
+        """Deletes the `old` aliases and stores the `new`, which map an alias to a result's key."""
+        before, after = {(alias, one.key) for alias, one in old.items()}, set(new.items())
+        if gone := [{"name": alias, "key": key} for alias, key in before - after]:
+            self._connection.execute(_DROP_ALIAS, gone)
+        if added := [{"alias": alias, "label": key} for alias, key in after - before]:
+            self._connection.execute(insert(result_aliases), added)
 
     def with_keys(self, keys: Sequence[int]) -> list[StoredResult]:
         """Returns the stored results with these row keys, even if retracted or an analyser's."""

@@ -14,8 +14,10 @@ from nowlab.messages.labels import (
     ExclusionView,
     LabelsReport,
     LabelsRequest,
+    MatchReport,
+    MatchRequest,
 )
-from nowlab.services.labels import exclusions
+from nowlab.services.labels import exclusions, posting
 from nowlab.services.serving.lab_intake import receive_labels
 
 router = guarded_router("labels")
@@ -28,6 +30,15 @@ async def post_labels(request: Request, body: LabelsRequest, based_on: BasedOn) 
     return await service.run(
         lambda: receive_labels(service.context, actor, body, based_on), len(body.labels or ())
     )
+
+
+@router.post("/labels/match", openapi_extra=LABS)
+def match_results(request: Request, body: MatchRequest) -> MatchReport:
+    """Find which of a file's lab results are stored already, also under other ids.
+
+    It enters and corrects none, but keeps those ids as aliases.
+    """
+    return posting.match_results(context_of(request), caller_of(request).name, body)
 
 
 @router.get("/sensors/{sensor}/exclusions", openapi_extra=EVERY_ROLE)

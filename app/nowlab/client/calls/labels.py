@@ -8,7 +8,13 @@ from nowlab.client.arguments import (
 )
 from nowlab.client.bodies import Batch, label_items
 from nowlab.client.transport import Transport
-from nowlab.messages.labels import ExclusionList, ExclusionView, LabelsReport
+from nowlab.messages.labels import (
+    ExclusionList,
+    ExclusionView,
+    LabelsReport,
+    MatchReport,
+    ResultMatch,
+)
 
 
 class LabelCalls(Transport):
@@ -25,6 +31,11 @@ class LabelCalls(Transport):
     def label_batch(self, sensor: str, labels: Batch) -> LabelsReport:
         """Sends many lab results or fault labels, as a list or a frame, in one request."""
         return self.label(sensor, labels=label_items(labels))
+
+    def match_results(self, sensor: str, labels: Batch) -> list[ResultMatch]:
+        """Finds which of a file's lab results are stored already, also under other ids."""
+        body = {"sensor": sensor, "labels": label_items(labels)}
+        return self._call(MatchReport, "POST", "/labels/match", body).matches
 
     def exclude(
         self,

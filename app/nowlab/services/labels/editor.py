@@ -8,7 +8,7 @@ import itertools
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
@@ -70,6 +70,12 @@ class Applied(NamedTuple):
     outcome: Outcome
     revision: int
     detail: str | None = None
+
+
+def without_undone(revisions: Sequence[Revision]) -> list[Revision]:
+    """Returns a label's revisions without those that the undo of an import took back."""
+    undone = {n for one in revisions for sent in one.messages for n in sent.get("undoes", ())}
+    return [one for one in revisions if one.number not in undone]
 
 
 class LabelEditor(ABC, Generic[Stored]):
@@ -321,12 +327,9 @@ class LabelEditor(ABC, Generic[Stored]):
 
     def _once_said(self, label: Stored, fields: Fields) -> bool:
         """Says whether any revision of the label had these fields, not counting undone ones."""
-        revisions = self._revisions[label.id]
-        undone = {n for one in revisions for sent in one.messages for n in sent.get("undoes", ())}
         return any(
             all(revision.content[name] in (one, None) for name, one in fields.items())
-            for revision in revisions
-            if revision.number not in undone
+            for revision in without_undone(self._revisions[label.id])
         )
 
     def _facts(self, fields: Fields) -> Fields:

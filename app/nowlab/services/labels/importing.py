@@ -13,9 +13,8 @@ from nowlab.messages.labels import Label
 from nowlab.services.labels.editor import Change, FutureTimeError
 from nowlab.services.labels.import_marks import ENTERED, ONLY_REPEATED, ImportMark, Marks
 from nowlab.services.labels.lab_results import ResultEditor, sampling
-from nowlab.services.labels.rounded_times import MINUTE, stored_times_of
+from nowlab.services.labels.repeats import match_file_rows
 from nowlab.services.sensor import Sensor
-from nowlab_storage.clock import LATEST
 from nowlab_storage.labels.results import ResultStore, StoredResult
 
 EXPLAINED_REFUSALS = 20
@@ -75,26 +74,26 @@ def import_results(
     `copies` maps a result of the file to the same result stored at another time, which is moved to
     the file's time. A dry run stores nothing.
     """
-    changes, ids = list(map(_as_change, results)), {result.id for result in results}
+    store = sensor.results(connection)
+    rows = {result: _as_change(result) for result in results}
+    in_place = [result for result in rows if result not in copies]
+    moved_ids = [one.id for one in copies.values()]
+    matched = match_file_rows(store, [rows[one] for one in in_place], not dry_run, moved_ids)
+    rows.update(zip(in_place, matched, strict=True))
     plain = [_as_change(form) for result in results for form in _plain_forms(result)]
-    moved = [Change(one.id, {}) for one in copies.values()]
-    unnamed = _lookups_by_time(sensor.results(connection), [r for r in results if r not in copies])
-    concerned = [*changes, *plain, *moved, *unnamed.values()]
-    editor = ImportEditor(connection, sensor, actor, concerned, imported=True)
-    taken = set(ids)  # a stored result stands for one row only
-    report, twins, repeated = ImportedResults(), _stored_as_plain(editor, results), []
-    pairs = list(zip(results, changes, strict=True))
+    moved = [Change(one, {}) for one in moved_ids]
+    editor = ImportEditor(
+        connection, sensor, actor, [*rows.values(), *plain, *moved], imported=True
+    )
+    report, twins, repeated = ImportedResults(), _stored_as_plain(store, editor, results), []
     # The copies go first, since they may stand where another result belongs.
-    for result, change in sorted(pairs, key=lambda one: one[0] not in copies) if copies else pairs:
+    for result in sorted(results, key=lambda one: one not in copies) if copies else results:
+        change = rows[result]
         try:
             if result.source:
                 parse_item(Label, {"source": result.source})
             if copies and result in copies:
                 change = _in_place_of(editor, change, copies[result])
-            change = editor.with_posted_id(change, ids)
-            if result in unnamed and editor.find(change) is None:
-                same = editor.with_posted_id(unnamed[result], taken)
-                change = same if same.id else change
             if result in twins and editor.find(change) is None:
                 raise ConflictError(
                     f"{twins[result]!r} has this result already, as the lab's spot sample. Correct "
@@ -107,7 +106,6 @@ def import_results(
             if len(report.rejected) < EXPLAINED_REFUSALS:
                 report.rejected.append(error.detail)
             continue
-        taken.add(applied.id)
         if applied.outcome != "unchanged":
             report.stored += 1
         elif applied.detail:
@@ -119,26 +117,6 @@ def import_results(
         editor.save()
     editor.note_changes(report, repeated)
     return report
-
-
-def _lookups_by_time(store: ResultStore, results: Sequence[FileResult]) -> dict[FileResult, Change]:
-    """Finds the file's results that may be stored under another id or a rounded time.
-
-    It maps each to a change with no id and the stored time, by which to look the result up. A
-    LIMS's export need not have the ids, or the seconds, that its connector gave.
-    """
-    if not (times := [one.drawn for one in results]):
-        return {}
-    span = min(times) - MINUTE, max(times) + MINUTE
-    stored = store.drawn_between(*span, LATEST, retracted=True, source=None)
-    lab = stored_times_of(*([r.drawn for r in own if not r.source] for own in (results, stored)))
-    ids, stored_times, lookups = {one.id for one in stored}, {one.drawn for one in stored}, {}
-    for one in results:
-        drawn = one.drawn if one.source else lab.get(one.drawn, one.drawn)
-        needs_lookup = one.id not in ids if one.id else drawn != one.drawn
-        if needs_lookup and drawn in stored_times:
-            lookups[one] = _as_change(replace(one, id=None, drawn=drawn, arrived=None))
-    return lookups
 
 
 def _in_place_of(editor: ResultEditor, change: Change, copy: StoredResult) -> Change:
@@ -173,7 +151,9 @@ def _plain_forms(result: FileResult) -> list[FileResult]:
     ]
 
 
-def _stored_as_plain(editor: ResultEditor, results: Sequence[FileResult]) -> dict[FileResult, str]:
+def _stored_as_plain(
+    store: ResultStore, editor: ResultEditor, results: Sequence[FileResult]
+) -> dict[FileResult, str]:
     """Finds the composites and analyser results that are stored already as spot lab samples.
 
     Returns the stored id of each. Matches count only if REPEATING_SHARE of the results that meet a
@@ -182,14 +162,19 @@ def _stored_as_plain(editor: ResultEditor, results: Sequence[FileResult]) -> dic
     spots = {one.drawn for one in results if not _plain_forms(one)}
     twins: dict[FileResult, str] = {}
     for edge in (0, -1):  # at their starts, or at their ends
+        as_spot = {
+            result: forms[edge]
+            for result in results
+            if (forms := _plain_forms(result)) and forms[edge].drawn not in spots
+        }
+        distinct = list(dict.fromkeys(as_spot.values()))  # two analysers may give the same
+        matched = match_file_rows(store, list(map(_as_change, distinct)), save=False)
+        changes = dict(zip(distinct, matched, strict=True))
         same, met = {}, 0
-        for result in results:
-            if not (forms := _plain_forms(result)) or forms[edge].drawn in spots:
-                continue
-            change = editor.with_posted_id(_as_change(forms[edge]), ())
-            old = editor.find(change)
+        for result, form in as_spot.items():
+            old = editor.find(changes[form])
             met += old is not None
-            if old and change.id and not (old.retracted and result.source):
+            if old and changes[form].id and not (old.retracted and result.source):
                 same[result] = old.id
         twins |= same if len(same) >= REPEATING_SHARE * met else {}
     return twins

@@ -1,6 +1,6 @@
 """The lab's workflow: results are stored, corrected, retracted, restored and confirmed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -70,6 +70,10 @@ class ResultEditor(LabelEditor[StoredResult]):
         """Returns the stored result that a change is about, or None if the result is new."""
         return super().find(self._respelled(change))
 
+    def has_had(self, label: StoredResult, change: Change) -> bool:
+        """Says whether a change is only a repeat, however it spells the analyser's name."""
+        return super().has_had(label, self._respelled(change))
+
     def apply(self, change: Change) -> Applied:
         """Applies a change in memory, and returns the outcome.
 
@@ -81,18 +85,6 @@ class ResultEditor(LabelEditor[StoredResult]):
             message = f"{self._present(old)} Give its source to correct it, or take another id."
             raise ConflictError(message, "source")
         return super().apply(change)
-
-    def with_posted_id(self, change: Change, other_ids: Collection[str | None]) -> Change:
-        """Returns a change that has no id with the id of the stored result it repeats, if any.
-
-        A historian's export repeats what the lab has posted, but without the sample ids. Results
-        with one of the `other_ids`, which the same file names, are passed over.
-        """
-        change = self._respelled(change)
-        for result_id in () if change.id else self._ever_at.get(self._place(change.fields), ()):
-            if result_id not in other_ids and self.has_had(self._labels[result_id], change):
-                return replace(change, id=result_id)
-        return change
 
     def save(self) -> None:
         """Stores the changes, logs them, and marks the sensor's models as due for an update."""

@@ -1,7 +1,7 @@
 """POST /labels: parses each item, and hands it to the editor of results or of fault labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection
@@ -9,14 +9,25 @@ from sqlalchemy import Connection
 from nowlab.conversion.times import instant_of
 from nowlab.errors import ConflictError, InvalidError, NotFoundError, RefusalError
 from nowlab.messages.base import AllRejectedError, Rejection, parse_item
-from nowlab.messages.labels import Label, LabelReceipt, LabelsReport, LabelsRequest
+from nowlab.messages.labels import (
+    Label,
+    LabelReceipt,
+    LabelsReport,
+    LabelsRequest,
+    MatchReport,
+    MatchRequest,
+    ResultMatch,
+)
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.editor import Change
 from nowlab.services.labels.fault_labels import FaultLabelEditor
 from nowlab.services.labels.lab_results import ResultEditor, sampling
 from nowlab.services.labels.lab_values import lab_value
+from nowlab.services.labels.repeats import match_file_rows
 from nowlab.services.preconditions import require_as_seen
 from nowlab.services.sensor import Sensor
+from nowlab_storage.clock import to_datetime
+from nowlab_storage.labels.results import ResultStore
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,7 @@ def enter_labels(
             posted[index] = _read(connection, sensor, parse_item(Label, item))
         except InvalidError as error:
             refusals[index] = error
+    posted = _with_stored_ids(sensor.results(connection), posted)
     every = posted.values()
     lab = ResultEditor(connection, sensor, actor, [one.result for one in every if one.result])
     faults = FaultLabelEditor(connection, sensor, actor, any(one.fault for one in every))
@@ -74,6 +86,50 @@ def enter_labels(
     faults.save()
     faults.warn_of_contradictions([one for one in receipts if posted[one.index].fault])
     return receipts, refusals
+
+
+def match_results(context: ServiceContext, actor: str, request: MatchRequest) -> MatchReport:
+    """Tells which of a file's lab results are stored already, by the rules of an import.
+
+    It enters and corrects none. As in an import, the ids of matched rows are kept as aliases.
+    """
+    with context.database.write() as connection:
+        sensor = context.sensor(connection, request.sensor, lock=True)
+        rows = {}
+        for index, label in enumerate(request.labels):
+            if label.action or label.revision is not None or label.fault or not label.time:
+                raise InvalidError(f"Label {index + 1} is no result with a time.", "labels")
+            if change := _read(connection, sensor, label).result:
+                rows[index] = change
+        changes = match_file_rows(sensor.results(connection), [*rows.values()], save=True)
+        editor = ResultEditor(connection, sensor, actor, changes)
+    matches = [
+        ResultMatch(
+            index=index,
+            id=stored.id,
+            time=to_datetime(change.fields["drawn"]),
+            differs=not editor.has_had(stored, change),
+        )
+        for index, change in zip(rows, changes, strict=True)
+        if (stored := editor.find(change))
+    ]
+    return MatchReport(matches=matches)
+
+
+def _with_stored_ids(store: ResultStore, posted: dict[int, _Posted]) -> dict[int, _Posted]:
+    """Returns the posted labels with each alias replaced by the id of its stored result.
+
+    An id that is sent with revision 0 is meant for a new result, so it is no alias.
+    """
+    changes = {index: one.result for index, one in posted.items() if one.result}
+    new_ids = {one.id for one in changes.values() if one.revision == 0}
+    ids = {one.id for one in changes.values() if one.id and one.id not in new_ids}
+    aliased = store.find_by_alias(sorted(ids))
+    return posted | {
+        index: replace(posted[index], result=replace(one, id=aliased[one.id].id))
+        for index, one in changes.items()
+        if one.id in aliased
+    }
 
 
 def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.messages.base import AllRejectedError
 from nowlab.messages.labels import LAB, LabelsRequest
@@ -20,6 +19,7 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.labels.import_marks import ENTERED, marks_from
 from nowlab.services.labels.lab_results import sampling
 from nowlab.services.labels.lab_values import lab_value
+from nowlab.services.labels.repeats import find_repeats, has_fields
 from nowlab.services.labels.rounded_times import MINUTE, stored_times_of
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.lab_intake import receive_labels
@@ -77,7 +77,7 @@ def mirror_results(
     actor = actors[0]
     with context.database.read() as connection:
         plan = _ResultPlan(connection, context.sensor(connection, sensor), actors, found)
-    messages = list(plan.messages(complete))
+        messages = list(plan.messages(complete))
     changes, refused = 0, {**found.unreadable, **plan.refused}
     for start in range(0, len(messages), LABELS_A_COMMIT):
         some = messages[start : start + LABELS_A_COMMIT]
@@ -109,7 +109,7 @@ class _ResultPlan:
             {*(row.id for row in self._rows), *found.unreadable},
             sensor.results(connection),
         )
-        self._stored = store.find(sorted(ids))
+        self._store, self._stored = store, store.find(sorted(ids))
         first = min(filter(None, (row.time for row in self._rows)), default=LATEST)
         later = store.drawn_between(first - MINUTE, LATEST, LATEST, retracted=True, source=None)
         self._others = [result for result in later if result.id not in ids]
@@ -161,7 +161,7 @@ class _ResultPlan:
             for row, fields in said.items()
             if fields and self._is_new(row)
         }
-        twins = {row: self._take_twin(fields) for row, fields in new.items()}
+        twins = self._take_twins(new)
         for row, fields in said.items():
             cancelled = row.retracted or not fields
             if result := self._stored.get(row.id):
@@ -174,7 +174,7 @@ class _ResultPlan:
                 if (replaced := self._replaced_by(new[row])) and not complete:
                     raise NeedsAllRowsError
                 yield from self._retraction(replaced) if replaced else ()
-                yield _label(row)
+                yield _label(row) | {"revision": 0}  # or its id might be read as an alias
         measured = [row.time or 0 for row, fields in said.items() if fields and not row.retracted]
         gone = [one for one in self._others if self._revisions[one.key][0].actor in self._actors]
         edge = _purged_before(measured, sorted(result.drawn for result in gone))
@@ -211,26 +211,27 @@ class _ResultPlan:
         retractions = [one for one in revisions if one.action == "retract"]
         cancelled_before = result.retracted and own and retractions[-1:] == own[-1:]
         if not cancelled_before and any(
-            _says(one.content, fields) for one in own[-1:] or revisions
+            has_fields(one.content, fields) for one in own[-1:] or revisions
         ):
             return
         revision = len(revisions)
         if result.retracted:
             yield {"id": row.id, "action": "restore", "revision": revision}
             revision += 1
-        if not _says(result._asdict(), fields):
+        if not has_fields(result._asdict(), fields):
             yield _label(row) | {"action": "correct", "revision": revision}
 
-    def _take_twin(self, fields: dict[str, Any]) -> StoredResult | None:
-        """Returns a result with these fields that is stored under another id, or None.
+    def _take_twins(self, new: Mapping[ResultRow, dict[str, Any]]) -> dict[ResultRow, StoredResult]:
+        """Finds the new rows that are stored under other ids, as after the import of an export.
 
-        That happens after the import of a LIMS's export. Each result is matched only once.
+        No other row can then replace those results.
         """
-        for result in (near := self._strangers[fields.get("drawn", 0)]):
-            if any(_says(one.content, fields) for one in self._revisions[result.key]):
+        matches = find_repeats(self._store, new, self._stored, self._actors)
+        for result, revisions, _ in matches.values():
+            self._revisions[result.key] = revisions
+            if result in (near := self._strangers[result.drawn]):
                 near.remove(result)
-                return result
-        return None
+        return {row: one.result for row, one in matches.items()}
 
     def _replaced_by(self, fields: dict[str, Any]) -> StoredResult | None:
         """Returns the stored result that a new row with these fields replaces, or None.
@@ -241,7 +242,7 @@ class _ResultPlan:
         sample = {"source": ""} | {k: v for k, v in fields.items() if k in ("source", "end_time")}
         for result in (near := self._strangers[fields.get("drawn", 0)]):
             stands_in = result.key in self._imported or result.id.startswith(to_iso(result.drawn))
-            if stands_in and not result.retracted and _says(result._asdict(), sample):
+            if stands_in and not result.retracted and has_fields(result._asdict(), sample):
                 near.remove(result)
                 return result
         return None
@@ -271,14 +272,6 @@ def _purged_before(left: Sequence[int], gone: Sequence[int]) -> int:
 def _is_the_labs(row: ResultRow) -> bool:
     """Says whether a row is the lab's own result, not an analyser's."""
     return not sampling(row.time, row.end, row.source)["source"]
-
-
-def _says(content: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
-    """Says whether a result's content agrees with all these fields."""
-    return all(
-        tag_key(content[name]) == tag_key(value) if name == "source" else content[name] == value
-        for name, value in fields.items()
-    )
 
 
 def _label(row: ResultRow) -> _Message:

@@ -24,6 +24,7 @@ def upgrade() -> None:
     op.drop_table("pseudo_labels")  # a version's artefact holds them
     _share_pieces()
     _index_results()
+    _keep_aliases()
     _record_imports()
     _follow_sources()
     _keep_misdated()
@@ -137,6 +138,17 @@ def _index_results() -> None:
         op.create_index(
             f"results_by_{column}", "results", columns, sqlite_where=where, postgresql_where=where
         )
+
+
+def _keep_aliases() -> None:
+    owner = sa.ForeignKey("results.key", ondelete="CASCADE")
+    op.create_table(
+        "result_aliases",
+        sa.Column("label", sa.BigInteger(), owner, nullable=False),
+        sa.Column("alias", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("label", "alias"),
+    )
+    op.create_index("result_aliases_by_alias", "result_aliases", ["alias"])
 
 
 def _record_imports() -> None:
