@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sqlalchemy import event
 
 from nowlab.services.monitoring import overview, ranking
-from nowlab.services.monitoring.freshness import HABIT, freshness, least_patience, patience
+from nowlab.services.monitoring.freshness import HABIT, freshness, least_stale_after, patience
 from nowlab.services.monitoring.ranking import SiteRanking
 from nowlab_storage.clock import SECOND, now, to_iso
 from nowlab_storage.estimates.latest import Output
@@ -142,7 +142,7 @@ def test_pages_and_search_cover_the_site_in_the_order_of_attention(site):
 @given(st.lists(st.sampled_from([0, 1, 20, 60, 3600, 2 * DAY]), min_size=1, max_size=12))
 def test_the_last_few_outputs_never_promise_more_patience_than_all(gaps):
     served = outputs(list(accumulate(gaps)))
-    assert least_patience(served[-HABIT - 1 :]) <= patience(served)
+    assert least_stale_after(served[-HABIT - 1 :]) <= patience(served)
 
 
 def test_the_ranking_agrees_with_each_overview_as_the_site_changes(site, monkeypatch):

@@ -63,9 +63,9 @@ def test_a_stored_site_opens_whole_and_is_ready_with_its_models(
         restore_into(database, fixture)
     else:
         with database.restructuring() as connection:  # as its own release left it
-            restore._load(connection, restore._lines(fixture))
+            restore._load_tables(connection, restore._json_lines(fixture))
             if not fixture.name.startswith("0001"):  # the fixture holds no artefacts
-                restore._forget_models(connection)
+                restore._delete_models(connection)
     database.close()
 
     with Replica(launcher, tmp_path, database_url=database_url) as replica:
@@ -96,7 +96,7 @@ def test_a_stored_site_opens_whole_and_is_ready_with_its_models(
 def test_tags_that_now_have_one_key_stay_apart(database_url):
     database = Database(database_url)
     with database.restructuring() as connection:
-        restore._load(connection, restore._lines(FORMATS / "0001.backup"))
+        restore._load_tables(connection, restore._json_lines(FORMATS / "0001.backup"))
         names = ["a b", "a\u00a0b", "c"]
         settings = json.dumps({"inputs": names, "target": "quality"})
         renamed = text("UPDATE sensors SET settings = :settings, slots = :slots WHERE name = 's'")
@@ -112,7 +112,7 @@ def test_tags_that_now_have_one_key_stay_apart(database_url):
 def test_an_upgrade_protects_old_corrections_chosen_versions_and_new_sensors(database_url):
     database = Database(database_url)
     with database.restructuring() as connection:
-        restore._load(connection, restore._lines(FORMATS / "0001-site.backup"))
+        restore._load_tables(connection, restore._json_lines(FORMATS / "0001-site.backup"))
         audit.record(connection, "admin", "result.restored", "s", id="S220")
         audit.record(connection, "admin", "model.promote", "s", version=1)
         audit.record(connection, "admin", "sensor.deleted", "old")

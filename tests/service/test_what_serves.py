@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from nowlab.cli import app
 from nowlab.client import Client
-from nowlab.services.training.catalog import _help_training
+from nowlab.services.training.catalog import _help_training_view
 from nowlab_storage.db.database import sqlite_url
 from nowlab_storage.registry import versions
 from tests.support.server import ADMIN_KEY
@@ -140,6 +140,6 @@ def test_help_training_is_put_in_words(kept, gain, effect):
         "kept": kept,
         "gain": gain,
     }
-    assert _help_training(stored).message == (
+    assert _help_training_view(stored).message == (
         f"It has made 1,200 pseudo-labels in 1 update since the last tuning, and keeps {effect}."
     )

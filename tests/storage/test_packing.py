@@ -123,7 +123,7 @@ def reads(connection, asset, rng):
     yield "last_up_to", tag_snapshots.last_up_to(*where, span.end)
     yield "first_after", tag_snapshots.first_after(*where, span.start, limit)
     yield "snapshots", tag_snapshots.first_after(*where, EARLIEST, LATEST)
-    yield "only_held", tag_snapshots.only_held(connection, asset.id, samples).tolist()
+    yield "only_held", tag_snapshots.carried_forward_mask(connection, asset.id, samples).tolist()
     where, served = (connection, SENSOR), served_estimates
     for read in (served.between, served.first_outputs, served.newest_outputs):
         yield read.__name__, read(*where, *span, limit)
@@ -138,7 +138,10 @@ def reads(connection, asset, rng):
     yield "last_until", verdicts.last_until(*where, span.end, batch)
     yield "alarm_share", verdicts.alarm_share(*where, *span)
     outputs = OutputReader(*where)
-    yield "report", [outputs.exceed(*span, limit), outputs.first(*span, limit), outputs.last(*span)]
+    yield (
+        "report",
+        [outputs.has_more_than(*span, limit), outputs.first(*span, limit), outputs.last(*span)],
+    )
     yield "buckets", buckets.estimate_buckets(*where, *span, limit, by_batch=bool(batch))
 
 

@@ -82,7 +82,7 @@ def set_asset(
     changes = without_asset_state(json_object(settings, "The settings argument"))
     with remote.client() as client:
         known = client.find_asset(asset)
-        after = _merged(known, changes) if known else changes
+        after = _with_changes(known, changes) if known else changes
         based_on = based_on or (known.digest if known else ABSENT)
         report = client.try_asset(asset, after, rename_tag or (), based_on)
         if not (dry_run or report.refusal):
@@ -136,7 +136,7 @@ def delete(asset: AssetName, remote: Remote, yes: Yes = False) -> None:
     say(f"The asset {asset!r} is deleted.")
 
 
-def _merged(known: AssetView, changes: dict[str, Any]) -> AssetSettings:
+def _with_changes(known: AssetView, changes: dict[str, Any]) -> AssetSettings:
     """Returns the asset's settings with the changes applied.
 
     Tags that the changes do not name keep their settings. A time zone that the changes do not give

@@ -26,7 +26,7 @@ def backup(
         raise InvalidError(f"{settings.data_dir} holds no database. Check --data-dir.")
     with database_errors(), closing(wiring.connect(settings)) as database:
         rows = back_up(database, file, replace=force)
-    say(f"Wrote {_amount(rows)} to {file}.")
+    say(f"Wrote {_describe_row_counts(rows)} to {file}.")
 
 
 def restore(
@@ -49,12 +49,12 @@ def restore(
     settings = settings_with(data_dir=data_dir, database_url=database_url)
     with database_errors(), closing(wiring.connect(settings)) as database:
         rows = restore_into(database, file, trust_models)
-    say(f"Restored {_amount(rows)}.")
+    say(f"Restored {_describe_row_counts(rows)}.")
     if not trust_models:
         say("A worker rebuilds the models from the history once the service runs.")
 
 
-def _amount(rows: dict[str, int]) -> str:
+def _describe_row_counts(rows: dict[str, int]) -> str:
     """Describes row counts by table as text, such as "2 sensors (1,500 rows)"."""
     sensors = rows.get("sensors", 0)
     return f"{sensors} sensor{'s' * (sensors != 1)} ({sum(rows.values()):,} rows)"

@@ -61,10 +61,10 @@ class _Roles(BaseModel):
     @classmethod
     def _split(cls, names: str) -> list[str]:
         """Splits the text of --inputs at its commas into column names."""
-        return _names(names)
+        return _split_names(names)
 
 
-def _names(text: str) -> list[str]:
+def _split_names(text: str) -> list[str]:
     """Splits a list of names at its commas. A name with a comma in it goes in double quotes."""
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
 
@@ -167,7 +167,7 @@ class Columns(LabOptions, _Roles):
         if self.spec:
             target = given.get("target") or {}
             named = target if isinstance(target, dict) else {"name": target}
-            given["target"] = named | {"spec": _spec(self.spec)}
+            given["target"] = named | {"spec": _parse_spec(self.spec)}
         return given
 
     def _described_inputs(self) -> dict[str, dict[str, str]]:
@@ -197,7 +197,7 @@ def _with_inputs(given: Any, described: dict[str, dict[str, str]]) -> dict[str, 
     return given | {name: (given.get(name) or {}) | fields for name, fields in described.items()}
 
 
-def _spec(texts: Repeated) -> Any:
+def _parse_spec(texts: Repeated) -> Any:
     """Parses the --spec options into limits, or limits for each grade.
 
     A side that is left blank is open.
@@ -243,7 +243,8 @@ class Shortlisting(BaseModel):
         They come from --select, --force and --forbid, and from --lab-rates.
         """
         force, forbid = (
-            [name for text in texts for name in _names(text)] for texts in (self.force, self.forbid)
+            [name for text in texts for name in _split_names(text)]
+            for texts in (self.force, self.forbid)
         )
         wishes = {"select": self.select, "force": force, "forbid": forbid}
         return parse_item(Studies, wishes | {"lab_rates": lab_rates})

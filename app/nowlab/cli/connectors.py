@@ -22,7 +22,8 @@ def list_connectors(remote: Remote, as_json: AsJson = False) -> None:
         print_json(found)
         return
     rows = [
-        (one.name, one.kind, one.state, one.since, _totals(one.counts) or None) for one in found
+        (one.name, one.kind, one.state, one.since, _format_counts(one.counts) or None)
+        for one in found
     ]
     print_table(["Name", "Kind", "State", "Since", "Counts"], rows)
     for one in found:
@@ -61,6 +62,6 @@ def send_test(
     raise typer.Exit(int(any(causes)))
 
 
-def _totals(counts: dict[str, int]) -> str:
+def _format_counts(counts: dict[str, int]) -> str:
     """Formats counts as one line of "name number" pairs with commas between."""
     return ", ".join(f"{what} {number}" for what, number in counts.items())

@@ -59,7 +59,7 @@ def what_if(
     as_json: AsJson = False,
 ) -> None:
     """Show the response to steps in the inputs. With none: where the estimate is heading."""
-    changes = _changes(steps or [])
+    changes = _parse_steps(steps or [])
     with remote.client() as client:
         answer = client.what_if(sensor, changes, time=time, **dict(choice))
     if as_json:
@@ -69,15 +69,20 @@ def what_if(
         say(f"There is no estimate at {cell(answer.time)}.")
     else:
         rows = [
-            (duration(one.after), _fine(one.unchanged), _fine(one.value), one.value - one.unchanged)
+            (
+                duration(one.after),
+                _format_precisely(one.unchanged),
+                _format_precisely(one.value),
+                one.value - one.unchanged,
+            )
             for one in _until_settled(answer.response)
         ]
         header = ["After", "With no step", *["With the steps", "Change"] * bool(changes)]
         print_table(header, [row[: len(header)] for row in rows])
-        say(f"It is {_fine(answer.value)} at {cell(answer.time)}.")
+        say(f"It is {_format_precisely(answer.value)} at {cell(answer.time)}.")
         by = f", a change of {answer.change:+.4g}" if changes else ""
-        interval = f"{_fine(answer.lower)} to {_fine(answer.upper)}"
-        say(f"It settles at {_fine(answer.settled)} ({interval}){by}.")
+        interval = f"{_format_precisely(answer.lower)} to {_format_precisely(answer.upper)}"
+        say(f"It settles at {_format_precisely(answer.settled)} ({interval}){by}.")
     say(" ".join([f"Status: {answer.status}.", *(one.message for one in answer.reasons)]))
 
 
@@ -127,12 +132,14 @@ def print_gains(views: Sequence[GainView], advised: Sequence[GainView] | None = 
             "Input": one.tag,
             "Gain": one.gain,
             "Unit": one.unit or None,
-            "90% interval": _span(one.lower, one.upper),
+            "90% interval": _format_range(one.lower, one.upper),
             "Identified": one.support,
             "Dead time": None if one.dead_time is None else duration(one.dead_time),
             "Lag": None if one.lag is None else duration(one.lag),
-            "Spread": _span(*one.spread) if one.spread and not math.isclose(*one.spread) else None,
-            "Bounds": _span(*one.bounds),
+            "Spread": _format_range(*one.spread)
+            if one.spread and not math.isclose(*one.spread)
+            else None,
+            "Bounds": _format_range(*one.bounds),
             "Change": one.change if changed else None,
             "Shadow": one.shadow_gain,
         }
@@ -152,7 +159,7 @@ def print_gains(views: Sequence[GainView], advised: Sequence[GainView] | None = 
         say(f"{unexamined} of these gains were not examined, so the data may not support them.")
 
 
-def _changes(steps: list[str]) -> dict[str, float]:
+def _parse_steps(steps: list[str]) -> dict[str, float]:
     """Parses arguments such as TI101=-0.5 into each tag's step."""
     changes: dict[str, float] = {}
     for text in steps:
@@ -181,13 +188,13 @@ def _until_settled(response: list[ResponsePoint]) -> list[ResponsePoint]:
     return [*response[: moving : moving // SHOWN_MOMENTS + 1], response[moving]]
 
 
-def _span(low: float | None, high: float | None) -> str | None:
+def _format_range(low: float | None, high: float | None) -> str | None:
     """Formats a range as "1 to 2", "at least 1" or "at most 2", or None if both ends are open."""
     if low is None:
         return None if high is None else f"at most {high:.4g}"
     return f"at least {low:.4g}" if high is None else f"{low:.3g} to {high:.3g}"
 
 
-def _fine(value: float | None) -> str:
+def _format_precisely(value: float | None) -> str:
     """Formats a number with enough digits to show a small step in a large value."""
     return "-" if value is None else f"{value:.6g}"

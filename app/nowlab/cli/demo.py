@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from nowlab.cli.output import progress_bar, say
-from nowlab.cli.serve import prompt_exit
+from nowlab.cli.serve import exit_at_once
 from nowlab.demo.interrupts import Interrupts
 from nowlab.demo.ports import choose_port
 
@@ -20,7 +20,7 @@ def demo(
     """Run the service on a simulated plant with live data. Nothing is kept."""
     choose_port(port)  # a taken port is found before the wait, not after it
     say("Starting a simulated distillation column. The first start also compiles the numerics.")
-    with prompt_exit(), suppress(KeyboardInterrupt):
+    with exit_at_once(), suppress(KeyboardInterrupt):
         _run(port, Interrupts())
 
 

@@ -28,7 +28,15 @@ def list_imports(
         print_json(found)
         return
     rows = [
-        (one.id, one.made_at, one.actor, _owner(one), _name(one), _contents(one), one.state)
+        (
+            one.id,
+            one.made_at,
+            one.actor,
+            _owner_names(one),
+            _describe_kind(one),
+            _describe_contents(one),
+            one.state,
+        )
         for one in found
     ]
     print_table(["Id", "Made", "By", "In", "What", "Contents", "State"], rows)
@@ -51,13 +59,14 @@ def undo(
             ]
             if not found:
                 raise NotFoundError(f"There is no import {import_id}. See nowlab imports list.")
-            what = f"{_name(found[0])} in {_owner(found[0])} ({_contents(found[0])})"
+            one = found[0]
+            what = f"{_describe_kind(one)} in {_owner_names(one)} ({_describe_contents(one)})"
             typer.confirm(f"Undo the {what}?", abort=True)
         undone = client.undo_import(import_id, based_on)
     if as_json:
         print_json(undone)
         return
-    say(f"Undid the {_name(undone)} in {_owner(undone)}.")
+    say(f"Undid the {_describe_kind(undone)} in {_owner_names(undone)}.")
     if undone.kept_readings or undone.kept_labels:
         kept = f"{undone.kept_readings} readings and {undone.kept_labels} lab results"
         say(f"{kept} stay, since they were given or corrected later.")
@@ -65,17 +74,17 @@ def undo(
         say(f"These tags stay, since they are in use: {', '.join(undone.kept_tags)}.")
 
 
-def _owner(one: ImportView) -> str:
+def _owner_names(one: ImportView) -> str:
     """Returns the name of the import's asset, or else the names of its sensors."""
     return one.asset or ", ".join(one.sensors)
 
 
-def _name(one: ImportView) -> str:
+def _describe_kind(one: ImportView) -> str:
     """Returns the record's kind with its file name, if any, such as "import of lab.csv"."""
     return f"{one.kind} of {one.file_name}" if one.file_name else one.kind
 
 
-def _contents(one: ImportView) -> str:
+def _describe_contents(one: ImportView) -> str:
     """Describes an import in one line: its counts that are not zero, and its time range."""
     counts = {
         "samples": one.samples + one.updated_samples,

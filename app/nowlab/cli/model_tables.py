@@ -11,11 +11,11 @@ def print_serving(models: list[ServingModel]) -> None:
     """Prints a table of each method's serving version with its errors, and then remarks."""
     rows = [
         (
-            *_outline(one),
+            *_leading_cells(one),
             None if one.weight is None else f"{one.weight:.0%}",
             one.rows,
             one.test_rmse,
-            *_live(one),
+            *_live_score_cells(one),
         )
         for one in models
     ]
@@ -28,12 +28,12 @@ def print_versions(models: list[ModelView]) -> None:
     short = list(map(ServingModel.of, models))
     rows = [
         (
-            *_outline(one),
+            *_leading_cells(one),
             one.version and ("tuned" if one.tuned else "update"),
             one.name,
             one.labels,
             f"{one.pseudo_labels_kept}/{one.pseudo_labels}",
-            *_live(scores),
+            *_live_score_cells(scores),
         )
         for one, scores in zip(models, short, strict=True)
     ]
@@ -41,12 +41,12 @@ def print_versions(models: list[ModelView]) -> None:
     _print_remarks(short)
 
 
-def _outline(model: ModelOutline) -> tuple[object, ...]:
+def _leading_cells(model: ModelOutline) -> tuple[object, ...]:
     """Returns a model's first table cells: sensor, method, version and state."""
-    return model.sensor, model.method, model.version, _state(model)
+    return model.sensor, model.method, model.version, _state_cell(model)
 
 
-def _live(model: ServingModel) -> tuple[object, ...]:
+def _live_score_cells(model: ServingModel) -> tuple[object, ...]:
     """Returns four table cells on a model's live accuracy against lab results.
 
     They are its RMSE, the last lab value's RMSE, and the counts of scored and of suspect results.
@@ -54,7 +54,7 @@ def _live(model: ServingModel) -> tuple[object, ...]:
     return model.live_rmse, model.last_lab_rmse, model.scored, model.suspects
 
 
-def _state(model: ModelOutline) -> str:
+def _state_cell(model: ModelOutline) -> str:
     """Returns the text of a model's State cell, such as "pinned" or "serving, approved".
 
     A serving model that does not give the sensor's estimate is shown by its role instead.

@@ -68,7 +68,7 @@ def _as_options(remedy: Remedy, given: dict[str, Any]) -> dict[str, Any]:
     if changes := remedy.inputs:
         inputs = settings.get("inputs", {})
         settings["inputs"] = (
-            inputs | changes if isinstance(inputs, dict) else _listed(inputs, changes)
+            inputs | changes if isinstance(inputs, dict) else _with_input_changes(inputs, changes)
         )
     options: dict[str, Any] = {
         "settings": json.dumps(settings),
@@ -78,7 +78,7 @@ def _as_options(remedy: Remedy, given: dict[str, Any]) -> dict[str, Any]:
     return options | remedy.model_dump(mode="json", include={"running", "result_shift"})
 
 
-def _listed(inputs: list[Any], changes: dict[str, dict[str, Any] | None]) -> list[Any]:
+def _with_input_changes(inputs: list[Any], changes: dict[str, dict[str, Any] | None]) -> list[Any]:
     """Returns a list of inputs with a remedy's changes applied, by input name.
 
     A change of None removes the input, and a dict of settings adds or replaces the input.

@@ -52,7 +52,7 @@ def serve(
         if made := Keyring(database).set_up_admin(given):
             say(f"Admin key, shown only now: {made}")
     say(f"nowlab is starting at {settings.address(settings.host)}")
-    with prompt_exit():
+    with exit_at_once():
         launch.serve(settings)
 
 
@@ -74,7 +74,7 @@ def worker(
     with database_errors():
         database = wiring.connect(settings)
     with (
-        prompt_exit(),
+        exit_at_once(),
         closing(database),
         database_errors(),
         wiring.stopping_if_unreadable(database, stop.set),
@@ -121,7 +121,7 @@ def database_errors() -> Iterator[None]:
 
 
 @contextmanager
-def prompt_exit() -> Iterator[None]:
+def exit_at_once() -> Iterator[None]:
     """Ends the process at once when the block finishes or raises SystemExit.
 
     This skips the interpreter's teardown, which a compiling thread can crash.

@@ -71,7 +71,7 @@ def sample_items(samples: Batch) -> Any:
     Each row becomes a dict of `time`, `batch` and `values`, which holds all other columns.
     """
     if not _is_frame(samples):
-        return _listed(samples)
+        return _refuse_path(samples)
     table = _as_polars(samples)
     time = _time_column(table)
     if time is None:
@@ -89,7 +89,7 @@ def label_items(labels: Batch) -> Any:
     Each row becomes a dict with the columns as its fields, and the time column called `time`.
     """
     if not _is_frame(labels):
-        return _listed(labels)
+        return _refuse_path(labels)
     table = _as_polars(labels)
     if time := _time_column(table):
         table = table.rename({time: "time"})
@@ -113,7 +113,7 @@ def _as_polars(frame: object) -> "pl.DataFrame":
     return as_polars(frame)
 
 
-def _listed(items: Batch) -> Batch:
+def _refuse_path(items: Batch) -> Batch:
     """Returns the items as they are, but refuses a path that was given by mistake."""
     if isinstance(items, str | os.PathLike):
         raise TypeError("A batch is a list or a frame. To send a file, import it.")

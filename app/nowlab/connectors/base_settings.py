@@ -20,7 +20,7 @@ from nowlab.messages.base import Duration, Message, Word
 FRESH_INTERVALS = 3
 
 
-def _file(path: Path, info: ValidationInfo) -> Path:
+def _existing_path(path: Path, info: ValidationInfo) -> Path:
     """Returns the path, taken relative to the settings file's folder. The file must exist."""
     found = Path((info.context or {}).get("folder", ""), path)
     if not found.is_file():
@@ -28,7 +28,7 @@ def _file(path: Path, info: ValidationInfo) -> Path:
     return found
 
 
-def _secret(given: Any, info: ValidationInfo) -> Any:
+def _read_secret(given: Any, info: ValidationInfo) -> Any:
     """Returns a secret that is given as text, as {env = "NAME"} or as {file = "PATH"}."""
     match given:
         case {"env": str(name), **others} if not others:
@@ -36,7 +36,7 @@ def _secret(given: Any, info: ValidationInfo) -> Any:
                 raise ValueError(f"set the environment variable {name}")
             return os.environ[name]
         case {"file": str(path), **others} if not others:
-            return _file(Path(path), info).read_text().rstrip("\r\n")
+            return _existing_path(Path(path), info).read_text().rstrip("\r\n")
         case str():
             return given
     raise ValueError('write the secret as text, as {env = "NAME"} or as {file = "PATH"}')
@@ -52,8 +52,8 @@ def first_repeated(names: list[str]) -> str | None:
     return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
-File = Annotated[Path, AfterValidator(_file)]
-Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+File = Annotated[Path, AfterValidator(_existing_path)]
+Secret = Annotated[SecretStr, BeforeValidator(_read_secret)]
 
 
 class ConnectorSettings(Message):
@@ -85,7 +85,7 @@ class ConnectorSettings(Message):
         return self.max_age or FRESH_INTERVALS * self.interval
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _check_credentials_and_max_age(self) -> Self:
         """Checks that credentials come in pairs, and that `max_age` is longer than `interval`."""
         self._require("password", "username")
         self._require("certificate", "private_key")

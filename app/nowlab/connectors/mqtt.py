@@ -62,7 +62,7 @@ class MqttConnector(ExclusiveConnector):
         On leaving, it publishes bad estimates and the offline status.
         """
         self._statuses, self._caught_up_to = {}, -math.inf
-        will = aiomqtt.Will(self._status_topic, self._status("offline"), qos=1, retain=True)
+        will = aiomqtt.Will(self._status_topic, self._status_payload("offline"), qos=1, retain=True)
         identifier = self._settings.client_id or f"nowlab-{self._settings.topic}"
         client = BrokerClient(self._settings, self._tls, identifier, will, persistent=True)
         async with client as broker:
@@ -103,7 +103,7 @@ class MqttConnector(ExclusiveConnector):
     async def _publish_status(self, broker: BrokerClient) -> None:
         """Publishes "online" at intervals, and remembers when each recent status was sent."""
         while True:
-            status, sent = self._status("online", time=to_iso(now())), time.monotonic()
+            status, sent = self._status_payload("online", time=to_iso(now())), time.monotonic()
             recent = {old: at for old, at in self._statuses.items() if at > sent - FRESH_SECONDS}
             self._statuses = recent | {status: sent}
             await broker.publish(self._status_topic, status, qos=1, retain=True)
@@ -174,12 +174,14 @@ class MqttConnector(ExclusiveConnector):
             outcome = MessageOutcome(problems=["The service failed. Its log has the cause."])
         self.health.count("refused" if outcome.problems else "messages")
         if outcome.problems:
-            await self._refuse(broker, message.topic.value, inbound.sensor, outcome.problems)
+            await self._report_problems(
+                broker, message.topic.value, inbound.sensor, outcome.problems
+            )
         if not message.retain:  # a retained sample is old, so its estimate is not published
             for prediction in outcome.predictions:
                 await self._publish(broker, "estimate", prediction, qos=1)
 
-    async def _refuse(
+    async def _report_problems(
         self, broker: BrokerClient, topic: str, sensor: str | None, problems: list[str]
     ) -> None:
         """Logs a message's first problem, and publishes its problems on the topic `refused`."""
@@ -212,8 +214,10 @@ class MqttConnector(ExclusiveConnector):
                 if self.election.lease_valid:
                     for bad in self.bad_outputs(Code.STOPPED, "The connector is offline.").values():
                         await self._publish(broker, "current", bad, qos=0)
-                await broker.publish(self._status_topic, self._status("offline"), 1, retain=True)
+                await broker.publish(
+                    self._status_topic, self._status_payload("offline"), 1, retain=True
+                )
 
-    def _status(self, state: str, **more: str) -> bytes:
+    def _status_payload(self, state: str, **more: str) -> bytes:
         """Returns the JSON payload of a status message: the state, this replica and `more`."""
         return json.dumps({"state": state, "replica": self.election.replica, **more}).encode()

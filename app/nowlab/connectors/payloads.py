@@ -31,15 +31,15 @@ _NOT_READINGS = ("quality", "datatype")  # what Telegraf's OPC UA inputs add to 
 
 def read_kepware(body: Any, options: GatewayOptions) -> Delivery:
     """Parses a JSON body from Kepware's IoT Gateway into tag events and rejected items."""
-    items = _items(body, "values", '{"values": [{"id", "v", "q", "t"}]}')
+    items = _require_list(body, "values", '{"values": [{"id", "v", "q", "t"}]}')
 
     def time_of(item: Item) -> int:
         """Returns the item's time `t`, or else the body's timestamp, in UTC microseconds."""
-        return _instant(item.get("t", body.get("timestamp")), "t", _MILLISECOND)
+        return _parse_timestamp(item.get("t", body.get("timestamp")), "t", _MILLISECOND)
 
     def read(index: int, item: Item, time: int) -> list[TagEvent]:
         """Returns the item as one tag event, which has no value if its quality is not good."""
-        name = _name(item.get("id"), "id")
+        name = _require_name(item.get("id"), "id")
         good, remark = _check_quality(item.get("q", item.get("quality", True)), options)
         value, origin = item.get("v") if good else None, sys.intern(tag_key(name))
         names = candidate_names((name.strip(),), tuple(options.prefix))
@@ -58,10 +58,14 @@ def read_kepware(body: Any, options: GatewayOptions) -> Delivery:
 def read_telegraf(body: Any, options: GatewayOptions) -> Delivery:
     """Parses one Telegraf metric, or a batch of them, into tag events and rejected items."""
     single = isinstance(body, dict) and "fields" in body
-    items = [body] if single else _items(body, "metrics", '{"metrics": [{"fields", "timestamp"}]}')
+    items = (
+        [body]
+        if single
+        else _require_list(body, "metrics", '{"metrics": [{"fields", "timestamp"}]}')
+    )
     return deliver(
         items,
-        lambda metric: _instant(metric.get("timestamp"), "timestamp"),
+        lambda metric: _parse_timestamp(metric.get("timestamp"), "timestamp"),
         partial(_read_metric, options),
     )
 
@@ -82,7 +86,7 @@ def deliver(
     delivery = Delivery(len(items), [], [])
     for index, item in enumerate(items):
         try:
-            fields = _object(item, "item")
+            fields = _require_object(item, "item")
             try:
                 time = time_of(fields)
             except InvalidError:
@@ -103,17 +107,20 @@ def _read_metric(options: GatewayOptions, index: int, metric: Item, time: int) -
 
     If any quality flag of the metric is not good, all its values become NaN.
     """
-    fields, tags = _object(metric.get("fields"), "fields"), _object(metric.get("tags", {}), "tags")
+    fields, tags = (
+        _require_object(metric.get("fields"), "fields"),
+        _require_object(metric.get("tags", {}), "tags"),
+    )
     if len(fields) > MAX_EVENTS or len(tags) > MAX_BATCH:
         raise InvalidError("The metric has too many fields or tags. Split it.", "fields")
-    measurement = _name(metric.get("name", "metric"), "name")
+    measurement = _require_name(metric.get("name", "metric"), "name")
     qualities = [
         _check_quality(flag, options)
         for key, flag in (*fields.items(), *tags.items())
         if tag_key(key) == "quality"
     ]
     good, remark = next((verdict for verdict in qualities if not verdict[0]), (True, None))
-    (origin, labels), prefixes = _sender(measurement, tags), tuple(options.prefix)
+    (origin, labels), prefixes = _sender_identity(measurement, tags), tuple(options.prefix)
     return [
         TagEvent(
             index,
@@ -147,7 +154,7 @@ def _named_values(
     ]
 
 
-def _sender(measurement: str, tags: dict[str, Any]) -> tuple[str, str]:
+def _sender_identity(measurement: str, tags: dict[str, Any]) -> tuple[str, str]:
     """Returns two texts that identify a Telegraf metric's sender: its origin and its labels.
 
     The origin is "MEASUREMENT,id=ID", or just the measurement if there is no `id` tag. The labels
@@ -190,13 +197,13 @@ def _check_quality(quality: Any, options: GatewayOptions) -> tuple[bool, str | N
         return False, f"{error.detail} The reading counts as bad."
 
 
-def _instant(stamp: Any, field: str, unit: float | None = None) -> int:
+def _parse_timestamp(stamp: Any, field: str, unit: float | None = None) -> int:
     """Parses a numeric or ISO 8601 timestamp into UTC microseconds, and refuses implausible ones.
 
     `unit` is the microseconds in a number's unit. If None, the number's size tells s, ms, µs or ns.
     """
     if isinstance(stamp, str) and not stamp.strip().isdecimal():
-        return plausible(_iso_instant(stamp, field), field)
+        return plausible(_parse_iso_timestamp(stamp, field), field)
     number = math.nan if isinstance(stamp, bool) else as_reading(stamp)
     if not abs(number) < 1e30:
         raise InvalidError(f"{field} must be the time of the reading, counted from 1970.", field)
@@ -206,7 +213,7 @@ def _instant(stamp: Any, field: str, unit: float | None = None) -> int:
     return plausible(round(number * unit), field)
 
 
-def _iso_instant(stamp: str, field: str) -> int:
+def _parse_iso_timestamp(stamp: str, field: str) -> int:
     """Parses ISO 8601 text with an offset into UTC microseconds, or raises InvalidError."""
     try:
         return to_micros(datetime.fromisoformat(stamp.strip()))
@@ -214,7 +221,7 @@ def _iso_instant(stamp: str, field: str) -> int:
         raise InvalidError(f"{field} must be a number, or ISO 8601 with offset.", field) from None
 
 
-def _items(body: Any, key: str, shape: str) -> list[Any]:
+def _require_list(body: Any, key: str, shape: str) -> list[Any]:
     """Returns the list under `key` in the body, or raises InvalidError that shows `shape`."""
     items = body.get(key) if isinstance(body, dict) else None
     if not isinstance(items, list):
@@ -222,14 +229,14 @@ def _items(body: Any, key: str, shape: str) -> list[Any]:
     return items
 
 
-def _object(value: Any, field: str) -> dict[str, Any]:
+def _require_object(value: Any, field: str) -> dict[str, Any]:
     """Returns the value if it is a JSON object, and otherwise raises InvalidError."""
     if not isinstance(value, dict):
         raise InvalidError(f"{field} must be a JSON object.", field)
     return value
 
 
-def _name(value: Any, field: str) -> str:
+def _require_name(value: Any, field: str) -> str:
     """Returns the value if it is text of 1 to MAX_NAME characters, or else raises InvalidError."""
     if not isinstance(value, str) or not 0 < len(value.strip()) <= MAX_NAME:
         raise InvalidError(f"{field} must be text of 1 to {MAX_NAME} characters.", field)

@@ -59,7 +59,7 @@ class PollingConnector(ExclusiveConnector):
     async def lead(self) -> None:
         """Registers the sources, then polls them until an error or until the lease lapses."""
         await self.work.run(self.register)
-        jobs = self._follow_readings(), self._follow_results(), self.election.lapsed()
+        jobs = self._poll_readings(), self._poll_results(), self.election.lapsed()
         await run_until_one_ends(*jobs, *self.other_jobs())
 
     def register(self) -> None:
@@ -68,7 +68,7 @@ class PollingConnector(ExclusiveConnector):
             source_places.register(connection, self.label, "readings", self.pollers.keys())
             source_places.register(connection, self.label, "results", self.result_pollers.keys())
 
-    async def _follow_readings(self) -> None:
+    async def _poll_readings(self) -> None:
         """Polls each source of readings once an interval, and fetches history between polls."""
         next_poll, fetching = 0.0, False
         while True:
@@ -95,7 +95,7 @@ class PollingConnector(ExclusiveConnector):
                 return True
         return False
 
-    async def _follow_results(self) -> None:
+    async def _poll_results(self) -> None:
         """Polls each source of lab results once an interval, for ever."""
         while True:
             next_poll = self._next_tick()

@@ -64,7 +64,7 @@ def run(
         runner.run(
             run_until_one_ends(
                 _flush_incidents(ingest),
-                _until(stop),
+                _wait_for_stop(stop),
                 reporter.keep_reporting(),
                 *(one.run() for one in connectors),
             )
@@ -77,7 +77,7 @@ def run(
 
 
 @contextmanager
-def _needing(extra: str) -> Iterator[None]:
+def _advising_extra(extra: str) -> Iterator[None]:
     """Turns a failed import in the block into advice to install this extra."""
     try:
         yield
@@ -86,7 +86,7 @@ def _needing(extra: str) -> Iterator[None]:
 
 
 def _opcua_factory(settings: OpcUaSettings) -> ConnectorFactory:
-    with _needing("opcua"):
+    with _advising_extra("opcua"):
         from nowlab.connectors.opcua.connector import OpcUaConnector
         from nowlab.connectors.opcua.session import Credentials
     return partial(OpcUaConnector, settings, Credentials.load(settings))
@@ -108,7 +108,7 @@ def _pi_factory(settings: PiSettings) -> ConnectorFactory:
 
 
 def _mqtt_factory(settings: MqttSettings) -> ConnectorFactory:
-    with _needing("mqtt"):
+    with _advising_extra("mqtt"):
         from nowlab.connectors.mqtt import MqttConnector
         from nowlab.connectors.mqtt_session import tls_context
     return partial(MqttConnector, settings, tls_context(settings))
@@ -119,7 +119,7 @@ def _sparkplug_factories(settings: SparkplugSettings) -> Iterator[ConnectorFacto
 
     The two connectors have a session and a lease each.
     """
-    with _needing("mqtt"):
+    with _advising_extra("mqtt"):
         from nowlab.connectors.mqtt_session import tls_context
         from nowlab.connectors.sparkplug.publisher import SparkplugPublisher
         from nowlab.connectors.sparkplug.source import SparkplugSource
@@ -148,7 +148,7 @@ async def _flush_incidents(ingest: EventIngest) -> None:
             await executor.run(ingest.incidents.flush)
 
 
-async def _until(stop: threading.Event) -> None:
+async def _wait_for_stop(stop: threading.Event) -> None:
     """Waits until `stop` is set."""
     while not stop.is_set():
         await pause(0.1)

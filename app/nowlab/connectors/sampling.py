@@ -107,7 +107,9 @@ class SamplingConnector(Connector):
         while self._live or (self._past and time.monotonic() < past_until):
             buffer = self._live or self._past
             events = buffer.take() if buffer is self._live else buffer.take(PAST_AT_ONCE)
-            delivery = Delivery(1, events, []) if buffer is self._live else _of_past(events)
+            delivery = (
+                Delivery(1, events, []) if buffer is self._live else _historical_delivery(events)
+            )
             try:
                 await self.work.run(self.ingest.take, self.label, self._allowed, delivery)
             except StorageUnavailableError:
@@ -125,7 +127,7 @@ class SamplingConnector(Connector):
             self.stored.set()
 
 
-def _of_past(events: list[TagEvent]) -> Delivery:
+def _historical_delivery(events: list[TagEvent]) -> Delivery:
     """Returns historical readings as a Delivery, ready to be stored.
 
     Readings dated before 1971 or in the future go into its `misdated` list instead of `events`.

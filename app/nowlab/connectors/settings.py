@@ -105,7 +105,7 @@ class OpcUaSensor(_NumberNodes):
         return dict(self.model_dump(exclude={"read", "nodes"}, exclude_none=True))
 
     @model_validator(mode="after")
-    def _can_say_bad(self) -> Self:
+    def _require_status_node(self) -> Self:
         """Requires a `status` node if any number is written, so that a bad estimate shows."""
         if self.status is None and self.outputs.keys() & OUTPUT_NUMBERS:
             raise ValueError("name a status node too: many servers cannot mark a number as bad")
@@ -139,7 +139,7 @@ class OpcUaSettings(ConnectorSettings):
         return self.security or ("encrypt" if wanted else "none")
 
     @model_validator(mode="after")
-    def _secure(self) -> Self:
+    def _check_security(self) -> Self:
         """Checks that the user's credentials fit together, and a secure mode has certificates."""
         self._require("user_certificate", "user_private_key")
         self._require("user_private_key", "user_certificate")
@@ -153,7 +153,7 @@ class OpcUaSettings(ConnectorSettings):
         return self
 
     @model_validator(mode="after")
-    def _nodes_agree(self) -> Self:
+    def _check_nodes(self) -> Self:
         """Checks that the pattern `node` has {tag}, and that no two outputs go to one node."""
         if self.node is not None and "{tag}" not in self.node:
             raise ValueError("node needs {tag}, where the name of each input goes")
@@ -212,7 +212,7 @@ class SparkplugSettings(BrokerSettings):
         )
 
     @model_validator(mode="after")
-    def _has_a_job(self) -> Self:
+    def _require_sources_or_publish_as(self) -> Self:
         """Requires `sources` or `publish_as`, and refuses to publish as one of the sources."""
         if not self.sources and self.publish_as is None:
             raise ValueError("give sources, publish_as or both")
@@ -241,7 +241,7 @@ class NotifySettings(ConnectorSettings):
         return self.name or f"{scheme[0] if scheme else RECEIVER}-{digest}"
 
     @model_validator(mode="after")
-    def _all_in_the_url(self) -> Self:
+    def _refuse_connector_settings(self) -> Self:
         """Refuses the general connector settings, such as `username`, that a receiver ignores."""
         own = {"name", "interval", "takeover"}
         if unused := (self.model_fields_set & ConnectorSettings.model_fields.keys()) - own:
@@ -258,7 +258,7 @@ class ConnectorsFile(Message):
     notify: Annotated[list[NotifySettings], BeforeValidator(listed)] = Field([])
 
     @model_validator(mode="after")
-    def _distinct(self) -> Self:
+    def _require_unique_names(self) -> Self:
         """Requires at least one connector, and unique labels, edge nodes and Sparkplug host ids."""
         labels = [connector.label for connector in (*self.opcua, *self.mqtt, *self.sparkplug)]
         labels += [source.label for source in (*self.sql, *self.pi)]

@@ -89,7 +89,7 @@ class Lab:
         """Sends lab results or fault labels to this lab's sensor. A refusal is only logged."""
         if items:
             request = LabelsRequest.model_validate({"sensor": self._config.name, "labels": items})
-            with _tolerated(self._config.name):
+            with _logging_refusals(self._config.name):
                 receive_labels(self._context, ACTOR, request)
 
 
@@ -173,7 +173,7 @@ class Simulator:
         Without `estimate`, the samples are only stored, and no estimates are returned.
         """
         body, newest = {"asset": ASSET, "samples": self._samples}, {}
-        with _tolerated(ASSET):
+        with _logging_refusals(ASSET):
             if self._samples and estimate:
                 answer = predictions.predict(self._context, PredictRequest.model_validate(body))
                 newest = {one.sensor: one for one in answer.predictions}
@@ -223,7 +223,7 @@ class Simulator:
 
 
 @contextmanager
-def _tolerated(name: str) -> Iterator[None]:
+def _logging_refusals(name: str) -> Iterator[None]:
     """Logs and swallows a refusal or a database outage in the block.
 
     A visitor may delete or change the sensor or asset `name`.

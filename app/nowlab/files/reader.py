@@ -93,6 +93,7 @@ def find_column(table: Table, name: str) -> int | None:
 
 @contextmanager
 def _as_file_errors() -> Iterator[None]:
+    """Re-raises the file libraries' errors from the block as a FileError."""
     try:
         yield
     except _LIBRARY_ERRORS as error:
@@ -101,6 +102,7 @@ def _as_file_errors() -> Iterator[None]:
 
 
 def _layout(path: FileOrFrame, options: ReadOptions, expected: Set[str]) -> FileLayout:
+    """Opens a file in the format that its first bytes show, and finds its columns' roles."""
     if isinstance(path, pl.DataFrame):
         return find_layout(typed_grid(path.lazy(), "A frame."), options, expected)
     with path.open("rb") as file:

@@ -82,6 +82,7 @@ def _analysers(cells: Texts, guessed: str | None, name: str) -> list[str]:
 
 
 def _shifted(result: FileResult, shift: int) -> FileResult:
+    """Returns a lab result with each of its known times moved by `shift` microseconds."""
     drawn, end, arrived = (
         time if time is None or time <= UNCLEAR_TIME else time + shift
         for time in (result.drawn, result.end, result.arrived)
@@ -119,6 +120,7 @@ def _is_held(values: Floats, rows: Ints, changed: Bools, slower: bool) -> bool:
 def _results(
     table: Table, rows: Ints, values: Floats, signs: Texts, analysers: Texts
 ) -> list[FileResult]:
+    """Builds a lab result from each of these rows. Replicates get ids that end in #2 and up."""
     results, seen = [], Counter[str]()
     for row, sample in zip(rows.tolist(), _sample_ids(table, rows), strict=True):
         start, end = (0, NO_TIME) if table.windows is None else table.windows[row].tolist()

@@ -28,7 +28,7 @@ def with_spectra(table: Table, had_lists: bool) -> Table:
     found: dict[str, tuple[str, ...]] = {}
     said, warnings = [], []
     taken = set(map(tag_key, table.columns))
-    for stem, places in _runs(table):
+    for stem, places in _numbered_column_runs(table):
         channels = tuple(table.columns[at] for at in places)
         counted = channels == numbered_channels(stem.removesuffix("["), len(channels))
         listed = counted and had_lists
@@ -38,7 +38,7 @@ def with_spectra(table: Table, had_lists: bool) -> Table:
         if len(channels) > MAX_CHANNELS:
             warnings.append(f"{what} look like a spectrum, which may have {MAX_CHANNELS} at most.")
             continue
-        name = stem.removesuffix("[") if counted else _free_name(stem, taken)
+        name = stem.removesuffix("[") if counted else _unused_name(stem, taken)
         found[name] = channels
         taken.add(tag_key(name))
         what = f"The lists of {len(channels)} numbers" if listed else what
@@ -84,7 +84,7 @@ def named_as(table: Table, wanted: Mapping[str, Sequence[str]]) -> Table:
     )
 
 
-def _runs(table: Table) -> Iterator[tuple[str, list[int]]]:
+def _numbered_column_runs(table: Table) -> Iterator[tuple[str, list[int]]]:
     """Yields the common prefix and positions of adjacent columns with rising or falling numbers."""
     matches = [_NUMBERED.fullmatch(name) for name in table.numeric_columns]
     for around, group in groupby(enumerate(matches), lambda one: one[1] and one[1].group(1, 3)):
@@ -114,7 +114,7 @@ def _is_smooth(values: Floats, places: list[int]) -> bool:
     return bool((together or len(scans) < FEWEST_ROWS) and near < MOST_ROUGHNESS * apart)
 
 
-def _free_name(stem: str, taken: Set[str]) -> str:
+def _unused_name(stem: str, taken: Set[str]) -> str:
     """Returns an unused name for a spectrum: its columns' common prefix, or else "spectrum"."""
     word = stem.strip(" _-.:/[(")
     numbered = (f"spectrum {number}" for number in count(2))

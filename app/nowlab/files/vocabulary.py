@@ -69,16 +69,16 @@ _OF_SAMPLE = (
 )
 
 
-def _edge(words: str) -> NamePatterns:
+def _start_or_end_patterns(words: str) -> NamePatterns:
     """Returns patterns for titles such as "End" and "Sample end time", but not "Analysis end"."""
     return NamePatterns(f"{_OF_SAMPLE}{_WHEN}({words.replace(' ', '|')}){_WHEN}(of)?{_OF_SAMPLE}")
 
 
-START = _edge(
+START = _start_or_end_patterns(
     "start(ed)? begin(n|ning)? from von anfang inicio desde debut inizio van od "
     "начало начала 开始 開始 시작"
 )
-END = _edge(
+END = _start_or_end_patterns(
     "end(e|ed)? stop to until till bis fin hasta fine fim einde? tot do koniec конец конца "
     "окончани[ея] 结束 終了 종료"
 )

@@ -44,7 +44,7 @@ class AssetSettings(Message):
         return [AssetTag(name=tag) if isinstance(tag, str) else tag for tag in self.tags]
 
     @model_validator(mode="after")
-    def _tags_differ(self) -> Self:
+    def _refuse_repeated_tags(self) -> Self:
         """Refuses a tag that is named twice, ignoring letter case."""
         for key, count in Counter(tag_key(tag.name) for tag in self.tag_objects).most_common(1):
             if count > 1:

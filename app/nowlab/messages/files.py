@@ -44,7 +44,7 @@ class FilePairQuery(FileQuery):
     )
 
 
-def _listable(name: Any) -> Any:
+def _printable_file_name(name: Any) -> Any:
     """Keeps the last 200 printable characters of a file name, so that no odd name is refused."""
     return "".join(filter(str.isprintable, name))[-200:] if isinstance(name, str) else name
 
@@ -61,7 +61,7 @@ class ImportOptions(BaseModel):
         False,
         description="Stored history that equals the file's at other times is real, and stays.",
     )
-    file_name: Annotated[str | None, BeforeValidator(_listable)] = Field(
+    file_name: Annotated[str | None, BeforeValidator(_printable_file_name)] = Field(
         None, description="For the list of imports."
     )
 

@@ -70,7 +70,7 @@ class LabelsRequest(Label):
     labels: Annotated[list[SkipValidation[Label]], Field(max_length=MAX_BATCH)] | None = None
 
     @model_validator(mode="after")
-    def _one_form(self) -> Self:
+    def _refuse_mixed_forms(self) -> Self:
         """Refuses a request that has both a `labels` batch and a single label's fields."""
         stray = [name for name in Label.model_fields if getattr(self, name) is not None]
         if self.labels is not None and stray:

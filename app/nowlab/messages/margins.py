@@ -34,10 +34,10 @@ class LabMargin(BaseModel):
 
         The text adds the 90% interval, and names any few results that decide the answer.
         """
-        text = f"{_against(self.saved)} the best use of the lab alone, {_USES[self.rival]}"
+        text = f"{_comparison_words(self.saved)} the best use of the lab alone, {_USES[self.rival]}"
         if self.interval is None:
             return f"{text}, but on too few results to judge it."
-        text += f" (90% interval: {' to '.join(map(_change, self.interval))})."
+        text += f" (90% interval: {' to '.join(map(_less_or_more_words, self.interval))})."
         if (found := self.deciding) is None:
             return text
         times = [f"{time.astimezone(zone):%Y-%m-%d %H:%M}" for time in found.times]
@@ -45,18 +45,22 @@ class LabMargin(BaseModel):
         subject = f"{len(times)} results decide" if times[1:] else "One result decides"
         return (
             f"{text} {subject} it: without {'those' if times[1:] else 'that'} of {listed}, "
-            f"the sensor is {_ANSWERS[found.worth]} ({_change(found.saved)})."
+            f"the sensor is {_ANSWERS[found.worth]} ({_less_or_more_words(found.saved)})."
         )
 
 
-def _against(saved: float) -> str:
+def _comparison_words(saved: float) -> str:
     """Words a share of error saved as a comparison, such as "20% less error than"."""
     if abs(saved) < 0.005:
         return "the same error as"
-    return f"{_change(saved)} error than" if saved > -1 else f"{1 - saved:.1f} times the error of"
+    return (
+        f"{_less_or_more_words(saved)} error than"
+        if saved > -1
+        else f"{1 - saved:.1f} times the error of"
+    )
 
 
-def _change(saved: float) -> str:
+def _less_or_more_words(saved: float) -> str:
     """Words a share of error saved as "20% less", or as "20% more" if the share is negative."""
     if saved > 0.99:
         return "over 99% less"

@@ -26,19 +26,19 @@ def changed_settings(
     no name likewise change only the keys given.
     """
     after = {**before, **without_sensor_state(changes)}
-    known = {_key(tag): tag for tag in before.get("inputs", ())}
+    known = {_tag_key_of(tag): tag for tag in before.get("inputs", ())}
     pairs = [(tag_key(old), new) for text in renames for old, new in rename_pairs(text)]
     former = {tag_key(new): old for old, new in pairs if old in known}
     if isinstance(inputs := changes.get("inputs"), dict):
-        after["inputs"] = _amended(known, former, inputs)
+        after["inputs"] = _changed_inputs(known, former, inputs)
     elif isinstance(inputs, list):
-        after["inputs"] = [_kept(known, former, tag) for tag in inputs]
+        after["inputs"] = [_with_earlier_settings(known, former, tag) for tag in inputs]
     for key in ("bias", "tank"):
         if isinstance(changes.get(key), dict):
             after[key] = {**(before.get(key) or {}), **changes[key]}
     target, had = changes.get("target"), before.get("target")
     if had and isinstance(target, dict) and "name" not in target:
-        after["target"] = _with(had, target)
+        after["target"] = _with_fields(had, target)
     return after
 
 
@@ -63,21 +63,25 @@ def rename_pairs(text: str) -> list[tuple[str, str]]:
     return pairs
 
 
-def _key(tag: str | dict[str, Any]) -> str:
+def _tag_key_of(tag: str | dict[str, Any]) -> str:
     """Returns the case-insensitive key of a tag, given as a name or as a dict of settings."""
     return tag_key(tag if isinstance(tag, str) else tag["name"])
 
 
-def _kept(known: dict[str, Any], former: dict[str, str], tag: Any) -> Any:
+def _with_earlier_settings(known: dict[str, Any], former: dict[str, str], tag: Any) -> Any:
     """Returns an input's earlier settings if `tag` is just its name, and else `tag` unchanged.
 
     `known` has the earlier inputs by lookup key, and `former` the old key of each renamed input.
     """
-    had = known.get(former.get(_key(tag), _key(tag))) if isinstance(tag, str) else None
+    had = (
+        known.get(former.get(_tag_key_of(tag), _tag_key_of(tag))) if isinstance(tag, str) else None
+    )
     return had | {"name": tag} if isinstance(had, dict) else tag
 
 
-def _amended(known: dict[str, Any], former: dict[str, str], changes: dict[str, Any]) -> list[Any]:
+def _changed_inputs(
+    known: dict[str, Any], former: dict[str, str], changes: dict[str, Any]
+) -> list[Any]:
     """Returns the list of inputs after `changes`, which alter, add or remove inputs by name.
 
     `known` has the earlier inputs by key, and `former` the old key of each renamed input.
@@ -97,11 +101,11 @@ def _amended(known: dict[str, Any], former: dict[str, str], changes: dict[str, A
         if not isinstance(fields, dict) or "name" in fields:
             message = f'Give {name!r} an object of settings, such as {{"gain": [0.5, 2]}}.'
             raise InvalidError(message, "inputs")
-        tags[key] = _with(tags[key], fields)
+        tags[key] = _with_fields(tags[key], fields)
     return list(tags.values())
 
 
-def _with(tag: str | dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+def _with_fields(tag: str | dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     """Returns a tag's settings with these fields changed. None resets a field to its default."""
     had = {"name": tag} if isinstance(tag, str) else tag
     return {field: value for field, value in (had | fields).items() if value is not None}

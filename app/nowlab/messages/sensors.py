@@ -103,7 +103,7 @@ class LabSchedule(Message):
     )
 
     @model_validator(mode="after")
-    def _takes_time(self) -> Self:
+    def _refuse_zero_interval(self) -> Self:
         """Refuses a zero interval between lab samples."""
         if not self.every:
             raise ValueError("every must be longer than 0, such as 8h")
@@ -312,7 +312,7 @@ class SensorSettings(Message):
             names.append(grade)
             texts.add(tag_key(grade))
         tags: dict[str, AssetTag] = {}
-        inputs = [one for tag in self.input_tags for one in _stored_as(tag)]
+        inputs = [one for tag in self.input_tags for one in _asset_tags_of(tag)]
         for tag in (*inputs, *self.analyser_tags, *(AssetTag(name=one) for one in names)):
             if (key := tag_key(tag.name)) not in calculated:
                 as_text = tag.model_copy(update={"kind": "category"}) if key in texts else tag
@@ -328,7 +328,7 @@ class SensorSettings(Message):
         """
         mentions = [one for formula in self.all_formulas for one in formula.mentions]
         moving = [one.name for one in mentions if not one.compared]
-        moving += [one.name for tag in self.input_tags for one in _stored_as(tag)]
+        moving += [one.name for tag in self.input_tags for one in _asset_tags_of(tag)]
         moving += [self.running.tag] if isinstance(self.running, Running) else []
         return {tag_key(tag.name) for tag in self.measured_tags} - set(map(tag_key, moving))
 
@@ -356,7 +356,7 @@ class SensorSettings(Message):
         return tag_key(self.target_tag.name) if self.target_tag else ""
 
     @model_validator(mode="after")
-    def _tags_agree(self) -> Self:
+    def _check_tags(self) -> Self:
         """Refuses too many spectra, and a name used twice among inputs, target and analysers.
 
         It also refuses analysers on a batch sensor, or together with bias limits.
@@ -381,7 +381,7 @@ class SensorSettings(Message):
         return self
 
     @model_validator(mode="after")
-    def _formulas_fit(self) -> Self:
+    def _check_formulas(self) -> Self:
         """Refuses too many formulas, and a formula that reads the target or misuses an input."""
         formulas, running = self.formulas, self.running_formula
         if len(formulas) > MAX_CALCULATED:
@@ -394,7 +394,7 @@ class SensorSettings(Message):
             `is_new_input` says whether the formula's result is itself a model input.
             """
             for mention in formula.mentions:
-                why = _misuse(tags.get(tag_key(mention.name)), mention, is_new_input)
+                why = _why_misused(tags.get(tag_key(mention.name)), mention, is_new_input)
                 if tag_key(mention.name) == self.target_key:
                     why = "the target is not known when it is estimated"
                 if why:
@@ -411,7 +411,7 @@ class SensorSettings(Message):
         return self
 
     @model_validator(mode="after")
-    def _categories_fit(self) -> Self:
+    def _check_categories(self) -> Self:
         """Refuses too many categories or tags, and a spec by grade that has no grade tag.
 
         It also refuses a target that is read as a tag, and `running` limits on a category or a
@@ -439,7 +439,7 @@ class SensorSettings(Message):
         return self
 
     @model_validator(mode="after")
-    def _can_be_fed(self) -> Self:
+    def _check_upstream_inputs(self) -> Self:
         """Refuses settings that conflict with having another sensor's estimate as an input.
 
         These are a batch, analysers, a tank, `running` on the estimate, and the same sensor twice.
@@ -482,7 +482,7 @@ class SensorSettings(Message):
         return self
 
 
-def _misuse(tag: TagSettings | None, mention: Mention, is_new_input: bool) -> str | None:
+def _why_misused(tag: TagSettings | None, mention: Mention, is_new_input: bool) -> str | None:
     """Returns why a formula may not use the input `tag` as `mention` does, or None if it may.
 
     `is_new_input` means that the formula's result is itself a model input. The tag then may not
@@ -507,7 +507,7 @@ def _misuse(tag: TagSettings | None, mention: Mention, is_new_input: bool) -> st
     return None
 
 
-def _stored_as(tag: TagSettings) -> Sequence[AssetTag]:
+def _asset_tags_of(tag: TagSettings) -> Sequence[AssetTag]:
     """Returns the asset tags that hold an input: a spectrum's channels, or else the tag itself."""
     return _channel_tags(tag.channel_names, tag.hold) if tag.channels else [tag]
 

@@ -21,7 +21,7 @@ class Studies(Message):
     )
 
     @model_validator(mode="after")
-    def _agree(self) -> Self:
+    def _check_selection(self) -> Self:
         """Refuses `force` or `forbid` without `select`, and an input that is named in both."""
         if self.select is None and (self.force or self.forbid):
             raise ValueError("force and forbid are for a shortlist, so give select too")

@@ -32,7 +32,7 @@ def ordered(limits: tuple[float | None, float | None]) -> tuple[float | None, fl
     return limits
 
 
-def _bounds(gain: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+def _check_bounds(gain: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
     """Refuses a low bound above the high one. Equal bounds are allowed, and fix the gain."""
     if gain[0] is not None and gain[1] is not None and gain[0] > gain[1]:
         raise ValueError("the low bound must not be above the high one, as in [-20, -15]")
@@ -45,14 +45,14 @@ def open_ended(ends: tuple[float | None, float | None]) -> tuple[float, float]:
     return -inf if low is None else low, inf if high is None else high
 
 
-def _parsed(text: str) -> str:
+def _check_formula(text: str) -> str:
     """Returns a formula's text after checking that it parses."""
     return parse_formula(text).text
 
 
 Range = Annotated[tuple[Number | None, Number | None], AfterValidator(ordered)]
 FormulaText = Annotated[
-    str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(_parsed)
+    str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(_check_formula)
 ]
 Spec = Annotated[
     Annotated[Range, Tag("range")]
@@ -127,7 +127,7 @@ class TargetSettings(LimitedTag):
     )
 
     @model_validator(mode="after")
-    def _grades_differ(self) -> Self:
+    def _check_grades(self) -> Self:
         """Refuses a repeated or invalid grade in `spec`, and `grade` without a spec by grade."""
         codes = list(map(category_reading, self.spec)) if isinstance(self.spec, dict) else []
         if len(set(codes)) < len(codes) or any(map(isnan, codes)):
@@ -154,7 +154,7 @@ class TagSettings(LimitedTag):
     sensor: Name | None = omitted_if_empty(
         description="Takes the input from the estimate of this sensor, which is on the same asset."
     )
-    gain: Annotated[tuple[Number | None, Number | None], AfterValidator(_bounds)] | None = (
+    gain: Annotated[tuple[Number | None, Number | None], AfterValidator(_check_bounds)] | None = (
         omitted_if_empty(
             description="Bounds on its steady-state gain, in the target's unit for each of its "
             "own. Null leaves a side open."
@@ -199,7 +199,7 @@ class TagSettings(LimitedTag):
         return data.Declaration(open_ended(self.gain or (None, None)), dead_time, lag, self.handle)
 
     @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
+    def _check_kind(self) -> Self:
         """Refuses settings that a formula, estimate, category or spectrum input cannot have."""
         if self.formula and (self.address or self.hold is not None or self.is_category):
             raise ValueError("a calculated input is a number, and has no address or hold")

@@ -39,11 +39,11 @@ def detail_in_words(detail: Mapping[str, Any], zone: ZoneInfo) -> str:
         return found[0]
 
     changes = detail.get("changes")
-    text = "\n".join(map(_change, changes)) if changes else _entries(detail)
+    text = "\n".join(map(_change_in_words, changes)) if changes else _mapping_in_words(detail)
     return _UTC_TIME.sub(in_zone, text)
 
 
-def _change(text: str) -> str:
+def _change_in_words(text: str) -> str:
     """Rewords `setting: old -> new`, whose values are JSON, with plain values and an arrow.
 
     It tries each split, since a name may contain ": " or " -> ". Other text is returned unchanged.
@@ -52,24 +52,26 @@ def _change(text: str) -> str:
         for arrow in re.compile(" -> ").finditer(text, colon.end()):
             values = text[colon.end() : arrow.start()], text[arrow.end() :]
             with suppress(ValueError):
-                old, new = (_plain(None if one == "none" else json.loads(one)) for one in values)
+                old, new = (
+                    _value_in_words(None if one == "none" else json.loads(one)) for one in values
+                )
                 return f"{text[: colon.start()]}: {old} → {new}"
     return text
 
 
-def _entries(entries: Mapping[str, Any]) -> str:
+def _mapping_in_words(entries: Mapping[str, Any]) -> str:
     """Formats a mapping as "name: value; name: value", leaving out blank values."""
     given = ((name, value) for name, value in entries.items() if value not in _BLANK)
-    return "; ".join(f"{name.replace('_', ' ')}: {_plain(value)}" for name, value in given)
+    return "; ".join(f"{name.replace('_', ' ')}: {_value_in_words(value)}" for name, value in given)
 
 
-def _plain(value: Any) -> str:
+def _value_in_words(value: Any) -> str:
     """Words a JSON value for a reader, with no quotes or braces, and yes or no for a boolean."""
     if isinstance(value, dict):
-        rest = _entries({key: one for key, one in value.items() if key != "name"})
+        rest = _mapping_in_words({key: one for key, one in value.items() if key != "name"})
         return f"{value.get('name', '')} {rest and f'({rest})'}".strip() or "on"
     if isinstance(value, list):
-        return ", ".join(map(_plain, value)) or "none"
+        return ", ".join(map(_value_in_words, value)) or "none"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if value in _BLANK:

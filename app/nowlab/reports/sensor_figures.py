@@ -36,7 +36,7 @@ def control_chart(found: LabComparison, trend: Trend, zone: ZoneInfo, quantity: 
         reach = 2 * (limits.upper - limits.lower) or inf
         errors = [min(max(one, limits.lower - reach), limits.upper + reach) for one in errors]
     x, y = _axes(trend, [*errors, *(level for _, level in levels)])
-    marks = [_level(kind, x, y.at(level)) for kind, level in levels]
+    marks = [_horizontal_line(kind, x, y.at(level)) for kind, level in levels]
     radius = 2.4 if len(found.points) < 400 else 1.4
     for point in found.points:
         at = x.at(point.time.timestamp()), y.at(point.error)
@@ -55,7 +55,7 @@ def bias_figure(bias: Envelope, trend: Trend, zone: ZoneInfo, quantity: str) -> 
         for value in (bias.low[row], bias.high[row])
         if value is not None
     )
-    marks = [_level("ideal", x, y.at(0)), f'<polyline class="line" points="{points}"/>']
+    marks = [_horizontal_line("ideal", x, y.at(0)), f'<polyline class="line" points="{points}"/>']
     grid = grid_and_labels(x, y, time_ticks(x, zone), f"Time ({zone.key})", quantity)
     return svg_element(WIDTH, HEIGHT, "The bias over time", [*grid, *marks])
 
@@ -66,6 +66,6 @@ def _axes(trend: Trend, values: Iterable[float | None]) -> tuple[Axis, Axis]:
     return x, Axis.around(values, HEIGHT - BOTTOM, TOP)
 
 
-def _level(kind: str, x: Axis, pixel: float) -> str:
+def _horizontal_line(kind: str, x: Axis, pixel: float) -> str:
     """Returns an SVG horizontal line across the plot at height `pixel`, with CSS class `kind`."""
     return f'<path class="{kind}" d="M{x.start},{pixel}H{x.end}"/>'

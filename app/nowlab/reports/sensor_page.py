@@ -55,18 +55,18 @@ class _Page:
         scope = f"{self._time(report.start)} to {self._time(report.end)} ({self._zone.key})"
         parts = [
             opening(title, scope, self._verdict()),
-            self._trend(),
-            self._against_lab(),
-            self._off_spec(),
-            self._control_chart(),
-            self._bias(),
-            self._statuses(),
-            self._diagnoses(),
-            self._gains(),
-            self._analysers(),
-            self._exclusions(),
-            self._changes(),
-            self._method(),
+            self._trend_section(),
+            self._lab_error_section(),
+            self._off_spec_section(),
+            self._control_chart_section(),
+            self._bias_section(),
+            self._status_section(),
+            self._diagnosis_section(),
+            self._gains_section(),
+            self._analyser_section(),
+            self._exclusion_section(),
+            self._audit_section(),
+            self._closing_section(),
         ]
         return page(title, parts)
 
@@ -93,14 +93,14 @@ class _Page:
         """Returns sentences on the sensor's RMSE, and whether it beats using the lab alone."""
         own = found.sensor
         text = (
-            f"Against {_counted(own.results, 'lab result')} its RMSE was "
+            f"Against {_count_with_noun(own.results, 'lab result')} its RMSE was "
             f"{f'{number(own.rmse)} {self._unit}'.strip()}"
         )
         if found.suspects:
-            text += f" (without {_counted(found.suspects, 'suspect result')})"
+            text += f" (without {_count_with_noun(found.suspects, 'suspect result')})"
         return f"{text}. {ANSWERS[found.margin.worth]} It had {found.margin.in_words(self._zone)}"
 
-    def _trend(self) -> str:
+    def _trend_section(self) -> str:
         """Returns the section that plots the estimates and lab results over time."""
         trend = self._report.trend
         if trend is None or not _any_number(trend.estimates.low):
@@ -110,16 +110,16 @@ class _Page:
             "amber bar marks uncertain estimates and a tall red bar bad ones."
         )
         quantity = with_unit(self._target, self._unit)
-        figure = trend_figure(trend, self._zone, quantity, _scale(trend))
+        figure = trend_figure(trend, self._zone, quantity, _trend_limits(trend))
         return section("Trend", figure + paragraph(caption, "quiet"))
 
-    def _against_lab(self) -> str:
+    def _lab_error_section(self) -> str:
         """Returns the section that tabulates the errors of the sensor and of lab-only baselines."""
         report, found = self._report, self._report.against_lab
         if report.diagnoses_only:
             return ""
         if found is None:
-            text = f"The period has {_counted(report.results, 'lab result')}."
+            text = f"The period has {_count_with_noun(report.results, 'lab result')}."
             why = " Each is suspect, or has no estimate that was served before it was known."
             return section("Against the lab", paragraph(text + why * bool(report.results)))
         rows = [_error_row("Soft sensor", found.sensor, found.coverage)]
@@ -138,7 +138,7 @@ class _Page:
         listed = table(["", "Results", *names, "Coverage"], rows)
         return section("Against the lab", listed + paragraph(caption, "quiet"))
 
-    def _off_spec(self) -> str:
+    def _off_spec_section(self) -> str:
         """Returns the section that counts right, missed and false off-spec calls."""
         found = self._report.against_lab
         if found is None or (calls := found.off_spec) is None:
@@ -159,15 +159,15 @@ class _Page:
         listed = table(["The lab found it", "Results", "Estimate agreed", "Wrong calls"], rows)
         return section("Off-spec calls", listed + paragraph(caption, "quiet"))
 
-    def _control_chart(self) -> str:
+    def _control_chart_section(self) -> str:
         """Returns the section with the control chart of the errors, and what the chart shows."""
         found, trend = self._report.against_lab, self._report.trend
         if found is None or trend is None:
             return ""
         figure = control_chart(found, trend, self._zone, with_unit("Error", self._unit))
-        return section("Control chart of the errors", figure + self._signals(found))
+        return section("Control chart of the errors", figure + self._control_chart_signals(found))
 
-    def _signals(self, found: LabComparison) -> str:
+    def _control_chart_signals(self, found: LabComparison) -> str:
         """Returns HTML on the errors outside the control limits, and any long run of one sign."""
         if (limits := found.limits) is None:
             return paragraph("There are too few results for control limits.", "quiet")
@@ -186,7 +186,7 @@ class _Page:
         listed = table(["Worst outside the limits", "Lab", "Error", "Status"], rows) if rows else ""
         return paragraph(text) + listed
 
-    def _bias(self) -> str:
+    def _bias_section(self) -> str:
         """Returns the section that plots the bias over time."""
         trend = self._report.trend
         if trend is None or trend.bias is None or not _any_number(trend.bias.low):
@@ -198,7 +198,7 @@ class _Page:
         figure = bias_figure(trend.bias, trend, self._zone, with_unit("Bias", self._unit))
         return section("Bias trend", figure + paragraph(caption, "quiet"))
 
-    def _statuses(self) -> str:
+    def _status_section(self) -> str:
         """Returns the section that tabulates the time spent in each status, with the causes."""
         report = self._report
         if not report.statuses:
@@ -229,7 +229,7 @@ class _Page:
             for one in status.causes
         )
 
-    def _diagnoses(self) -> str:
+    def _diagnosis_section(self) -> str:
         """Returns the section that tabulates the time spent in each diagnosed fault class."""
         rows = [
             (name, self._share(seconds), _duration(seconds))
@@ -237,7 +237,7 @@ class _Page:
         ]
         return section("Diagnoses", table(["Class", "Share", "Time"], rows)) if rows else ""
 
-    def _gains(self) -> str:
+    def _gains_section(self) -> str:
         """Returns the table of each served version's gains, with the change from first to last."""
         shown = self._report.gains
         if not shown:
@@ -264,7 +264,7 @@ class _Page:
             caption.append(f"Not shown: {hidden} more inputs.")
         return section("Gains", table(header, rows) + paragraph(" ".join(caption), "quiet"))
 
-    def _analysers(self) -> str:
+    def _analyser_section(self) -> str:
         """Returns the section that tabulates each analyser's present state, offset and noise."""
         rows = [
             (
@@ -280,7 +280,7 @@ class _Page:
         listed = table(["Analyser", "State", *names, "Lab results"], rows)
         return section("Analysers, as they are now", listed) if rows else ""
 
-    def _exclusions(self) -> str:
+    def _exclusion_section(self) -> str:
         """Returns the section that lists the excluded periods, with who excluded each and why."""
         rows = [
             (
@@ -293,7 +293,7 @@ class _Page:
         listed = table(["When", "What"], rows, "words") + paragraph(caption, "quiet")
         return section("Excluded periods", listed) if rows else ""
 
-    def _changes(self) -> str:
+    def _audit_section(self) -> str:
         """Returns the "Who changed what" section: users' changes, and counts of automatic ones."""
         report = self._report
         rows = [
@@ -310,7 +310,7 @@ class _Page:
             content += paragraph(f"By the service itself: {done}.", "quiet")
         return section("Who changed what", content or paragraph("Nothing was changed."))
 
-    def _method(self) -> str:
+    def _closing_section(self) -> str:
         """Returns the closing section: notes, how results are scored, and nowlab's version."""
         scoring = (
             "Each lab result is scored against the estimate that was served for its sample, or "
@@ -335,7 +335,7 @@ class _Page:
         return _percent(seconds / self._total)
 
 
-def _scale(trend: Trend) -> tuple[float, float] | None:
+def _trend_limits(trend: Trend) -> tuple[float, float] | None:
     """Returns the (low, high) of the trend plot, leaving out bad estimates and suspect results.
 
     A shutdown or a typo would flatten the rest. Returns None if no estimate is left.
@@ -367,7 +367,7 @@ def _duration(seconds: float) -> str:
     return duration(seconds).replace(" ", "\N{NO-BREAK SPACE}")
 
 
-def _counted(count: int, thing: str) -> str:
+def _count_with_noun(count: int, thing: str) -> str:
     """Returns a count with its noun, such as "no results", "1 result" or "2 results"."""
     return f"{count or 'no'} {thing}{'s' * (count != 1)}"
 

@@ -22,7 +22,7 @@ _HINT = "Click a finding to see it in the plots. Its remedy is options for nowla
 _MAIN = "screening/saved.js"
 
 
-def _modules(path: str, found: dict[str, str]) -> dict[str, str]:
+def _collect_scripts(path: str, found: dict[str, str]) -> dict[str, str]:
     """Adds a console script and its imports to `found`, as data URLs by path. Returns `found`.
 
     Relative imports are rewritten to those paths, so that an import map can resolve them.
@@ -32,7 +32,7 @@ def _modules(path: str, found: dict[str, str]) -> dict[str, str]:
         """Returns a relative import's full path, and adds that script to `found` if it is new."""
         other = posixpath.normpath(posixpath.join(posixpath.dirname(path), relative[0]))
         if other not in found:
-            _modules(other, found)
+            _collect_scripts(other, found)
         return other
 
     found[path] = ""
@@ -41,7 +41,7 @@ def _modules(path: str, found: dict[str, str]) -> dict[str, str]:
     return found
 
 
-_IMPORT_MAP, _START = json.dumps({"imports": _modules(_MAIN, {})}), f'import "{_MAIN}";'
+_IMPORT_MAP, _START = json.dumps({"imports": _collect_scripts(_MAIN, {})}), f'import "{_MAIN}";'
 _HASHES = (b64encode(sha256(one.encode()).digest()).decode() for one in (_IMPORT_MAP, _START))
 PAGE_POLICY = f"{POLICY}; script-src data: " + " ".join(f"'sha256-{one}'" for one in _HASHES)
 

@@ -31,7 +31,7 @@ class Remedies:
 
     def _finding(self, flaw: Flaw, shift: timedelta) -> ScreeningFinding:
         """Turns a flaw into a finding with its remedy. `shift` is the lab clock's correction."""
-        start, end = map(_moment, flaw.span) if flaw.span else (None, None)
+        start, end = map(_as_datetime, flaw.span) if flaw.span else (None, None)
         # A doubtful result must stay out whether or not its clock is put right.
         moves = {timedelta(0), shift} if flaw.kind == "doubtful_result" else {timedelta(0)}
         note = f"Screening: {flaw.kind.replace('_', ' ')}"
@@ -42,10 +42,10 @@ class Remedies:
             if start and end
         ]
         remedy = Remedy(
-            running=self._running(flaw),
-            inputs=_inputs(flaw) or None,
+            running=self._running_formula(flaw),
+            inputs=_input_removals(flaw) or None,
             exclude=periods,
-            **(self._moved(shift) if flaw.result_shift else {}),
+            **(self._time_shift_fields(shift) if flaw.result_shift else {}),
         )
         return ScreeningFinding(
             kind=flaw.kind,
@@ -56,7 +56,7 @@ class Remedies:
             remedy=remedy,
         )
 
-    def _running(self, flaw: Flaw) -> str | None:
+    def _running_formula(self, flaw: Flaw) -> str | None:
         """Returns a remedy's formula for "the plant is running", or None if `flaw.floors` is empty.
 
         It joins the sensor's own `running` condition with `tag > floor` for each (tag, floor) pair.
@@ -74,7 +74,7 @@ class Remedies:
             tests.insert(0, f"({had})")
         return " and ".join(tests) or None
 
-    def _moved(self, shift: timedelta) -> dict[str, Any]:
+    def _time_shift_fields(self, shift: timedelta) -> dict[str, Any]:
         """Returns the fields of a remedy that shifts the lab results in time.
 
         For a file that is a reading option. Stored results get corrections with absolute times, so
@@ -96,7 +96,7 @@ class Remedies:
         return {"labels": labels}
 
 
-def _inputs(flaw: Flaw) -> dict[str, dict[str, Any] | None]:
+def _input_removals(flaw: Flaw) -> dict[str, dict[str, Any] | None]:
     """Returns a remedy's changes to the inputs: None, meaning remove, for each of `flaw.dropped`.
 
     With `flaw.summed`, a new input is added whose formula is the sum of those tags.
@@ -108,6 +108,6 @@ def _inputs(flaw: Flaw) -> dict[str, dict[str, Any] | None]:
     return changes
 
 
-def _moment(seconds: float) -> datetime:
+def _as_datetime(seconds: float) -> datetime:
     """Converts seconds since 1970 to a UTC datetime."""
     return to_datetime(round(seconds * SECOND))

@@ -78,7 +78,7 @@ def _screen(
     spec, notes = sensor_spec(settings), [*load.remarks, *load.table.warnings]
     notes += [f"Only its own tags were looked at. Screen {upstream} too."] if upstream else []
     times, columns = load.table.times[load.rows] / SECOND, _columns(load, spec.measured)
-    lab = _counted(load.lab, periods, settings.target_key)
+    lab = _results_outside_exclusions(load.lab, periods, settings.target_key)
     if len(lab) > MAX_RESULTS:
         notes.append(f"Only the newest {MAX_RESULTS} lab results were looked at.")
     labels = Labels.of([_as_result(*one, confirmed) for one in enumerate(lab[-MAX_RESULTS:])])
@@ -123,7 +123,9 @@ def _columns(load: FileData, names: Sequence[str]) -> dict[str, Floats]:
     return {name: values[rows, places[tag_key(name)]] for name in names if tag_key(name) in places}
 
 
-def _counted(lab: Sequence[FileResult], periods: Sequence[Period], key: str) -> list[FileResult]:
+def _results_outside_exclusions(
+    lab: Sequence[FileResult], periods: Sequence[Period], key: str
+) -> list[FileResult]:
     """Returns the lab results that count, those outside the excluded `periods`, oldest first.
 
     `key` is the target's tag key, by which a period may exclude the target alone.

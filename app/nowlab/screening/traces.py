@@ -41,10 +41,10 @@ def plots_of(
         return TagTrace(
             name=name,
             unit=units.get(tag_key(name), ""),
-            low=_short(np.fmin.reduceat(column, firsts)),
-            high=_short(np.fmax.reduceat(column, firsts)),
+            low=_rounded_list(np.fmin.reduceat(column, firsts)),
+            high=_rounded_list(np.fmax.reduceat(column, firsts)),
             delay=best.seconds if best else None,
-            delayed=_short(best.readings) if best else [],
+            delayed=_rounded_list(best.readings) if best else [],
         )
 
     shown = sorted(lab, key=lambda one: one.last)[:: len(lab) // MOST_RESULTS + 1]
@@ -69,6 +69,6 @@ def _bucket_starts(times: Floats, size: int, found: Screened) -> Ints:
     return np.union1d(np.r_[np.arange(0, len(times), size), len(times) - 1], finer)
 
 
-def _short(values: Floats) -> list[float | None]:
+def _rounded_list(values: Floats) -> list[float | None]:
     """Returns the values as a list, rounded to 7 significant digits, with None if not finite."""
     return [float(f"{one:.7g}") if isfinite(one) else None for one in values.tolist()]

@@ -24,7 +24,7 @@ LONGEST_PAUSE_SECONDS = 30.0
 def kept_alive(commands: Sequence[Sequence[str]]) -> Iterator[None]:
     """Runs each nowlab command as a child process during the block, and restarts any that ends."""
     stopping = threading.Event()
-    keepers = [threading.Thread(target=_keep, args=(one, stopping)) for one in commands]
+    keepers = [threading.Thread(target=_supervise, args=(one, stopping)) for one in commands]
     try:
         for keeper in keepers:
             keeper.start()
@@ -35,7 +35,7 @@ def kept_alive(commands: Sequence[Sequence[str]]) -> Iterator[None]:
             keeper.join()
 
 
-def _keep(arguments: Sequence[str], stopping: threading.Event) -> None:
+def _supervise(arguments: Sequence[str], stopping: threading.Event) -> None:
     """Runs a nowlab command as a child process, and restarts it until `stopping` is set.
 
     The pause before a restart doubles while the child keeps failing soon after its start.
@@ -43,7 +43,7 @@ def _keep(arguments: Sequence[str], stopping: threading.Event) -> None:
     pause = FIRST_PAUSE_SECONDS
     while not stopping.is_set():
         started = time.monotonic()
-        code = _run(arguments, stopping)
+        code = _run_once(arguments, stopping)
         # One that keeps failing by itself must not take a core with its restarts.
         failing = code > 0 and time.monotonic() - started < LONGEST_PAUSE_SECONDS
         pause = min(2 * pause, LONGEST_PAUSE_SECONDS) if failing else FIRST_PAUSE_SECONDS
@@ -51,7 +51,7 @@ def _keep(arguments: Sequence[str], stopping: threading.Event) -> None:
             log.warning("nowlab %s ended with code %s; starting it again.", arguments[0], code)
 
 
-def _run(arguments: Sequence[str], stopping: threading.Event) -> int:
+def _run_once(arguments: Sequence[str], stopping: threading.Event) -> int:
     """Runs a nowlab command as a child process once, and returns its exit code.
 
     The child is killed if it writes nothing, not even its heartbeat, for SILENT_SECONDS. It is told
@@ -65,7 +65,7 @@ def _run(arguments: Sequence[str], stopping: threading.Event) -> int:
         threading.Event(),
     )
     os.close(writing)
-    threading.Thread(target=_listen, args=(reading, heard), daemon=True).start()
+    threading.Thread(target=_relay_output, args=(reading, heard), daemon=True).start()
     silence = 0.0  # counted in polls, so that a pause of the whole machine is none
     while child.poll() is None and not stopping.wait(POLL_SECONDS):
         silence = 0.0 if heard.is_set() else silence + POLL_SECONDS
@@ -81,7 +81,7 @@ def _run(arguments: Sequence[str], stopping: threading.Event) -> int:
     return child.wait()
 
 
-def _listen(pipe: int, heard: threading.Event) -> None:
+def _relay_output(pipe: int, heard: threading.Event) -> None:
     """Copies a child's output, without heartbeat bytes, to stdout. Sets `heard` at each read."""
     with open(pipe, "rb", buffering=0) as output:
         while written := output.read(4096):

@@ -38,7 +38,7 @@ def raise_open_file_limit() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
-def _room() -> int:
+def _connection_limit() -> int:
     """Returns how many connections may be open, given the limit on open files."""
     files = -1 if sys.platform == "win32" else resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if files < 0:  # no limit
@@ -60,7 +60,7 @@ class _OpenConnections:
         Connections that are idle between requests go first, unless those that have not yet sent a
         request fill more than NEWCOMERS_SHARE of the room. A busy connection is never dropped.
         """
-        room = _room()
+        room = _connection_limit()
         while len(self.sockets) >= room and (self.newcomers or self.resting):
             crowded = len(self.newcomers) > NEWCOMERS_SHARE * room or not self.resting
             self.drop(next(iter(self.newcomers if crowded else self.resting)))

@@ -97,12 +97,12 @@ class Worker:
         consumer.start()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
-        threading.Thread(target=self._keep_tidy, args=[stop], daemon=True).start()
+        threading.Thread(target=self._do_housekeeping, args=[stop], daemon=True).start()
         while not stop.wait(POLL_SECONDS):
             self.check_progress()
             try:
                 self.dispatch()
-                self._beat()
+                self._record_heartbeat()
             except Exception as error:  # the queue raises its driver's own errors
                 log.warning("The worker cannot reach the database: %s", error)
                 # A failed commit may have left it in a transaction. huey may drop it first.
@@ -110,7 +110,7 @@ class Worker:
                     self.queue.storage.close()
                 stop.wait(OUTAGE_SECONDS)
         consumer.stop(graceful=True)
-        self._leave()
+        self._deregister()
 
     def dispatch(self) -> None:
         """Queues a job for each sensor that needs training. Sensors with no serving model go first.
@@ -136,11 +136,11 @@ class Worker:
         The job's lease would otherwise never end. The worker first leaves the list of live workers.
         """
         if (running := self._running) and time.monotonic() - running[1] > LONGEST_JOB_SECONDS:
-            self._leave()
+            self._deregister()
             minutes = round(LONGEST_JOB_SECONDS / 60)
             raise HungJobError(f"The job of {running[0]!r} has not ended in {minutes} minutes.")
 
-    def _beat(self) -> None:
+    def _record_heartbeat(self) -> None:
         """Records in the database that this worker is alive, at most every HEARTBEAT_SECONDS.
 
         It is called only after a dispatch, so that a worker that cannot use its queue counts as
@@ -151,7 +151,7 @@ class Worker:
                 workers.beat(connection, self._name)
             self._beaten = time.monotonic()
 
-    def _leave(self) -> None:
+    def _deregister(self) -> None:
         """Takes this worker off the database's list of live workers.
 
         It waits only briefly for a lock, since the lease also ends by itself.
@@ -186,7 +186,7 @@ class Worker:
         finally:
             self._running = None
 
-    def _keep_tidy(self, stop: threading.Event) -> None:
+    def _do_housekeeping(self, stop: threading.Event) -> None:
         """Does the periodic housekeeping, such as retention, until `stop` is set.
 
         It has a thread of its own, since a first sweep of years must not delay jobs.

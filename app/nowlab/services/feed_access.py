@@ -24,22 +24,22 @@ class OwnFeeds:
     def __init__(self, connection: Connection, allowed: Collection[str] | None) -> None:
         self._connection = connection
         self._allowed = allowed
-        self._before = _addresses(one.layout for one in _covered(connection, allowed or ()))
+        self._before = _addresses(one.layout for one in _allowed_assets(connection, allowed or ()))
 
     def require_no_others(self, planned: AssetLayout | None = None) -> None:
-        """Refuses if the key's assets have gained a tag address that may be another asset's.
+        """Refuses a limited key's change if a new tag address could catch another asset's data.
 
         Given a `planned` layout, it checks that in place of the stored assets.
         """
         if self._allowed is None:
             return
-        own = _covered(self._connection, self._allowed)
+        own = _allowed_assets(self._connection, self._allowed)
         after = _addresses([planned] if planned else (one.layout for one in own))
         if new := {key: address for key, address in after.items() if key not in self._before}:
-            _refuse_taken(self._connection, own, new)
+            _refuse_others_addresses(self._connection, own, new)
 
 
-def _refuse_taken(connection: Connection, own: list[Asset], new: dict[str, str]) -> None:
+def _refuse_others_addresses(connection: Connection, own: list[Asset], new: dict[str, str]) -> None:
     """Refuses any `new` address that may name a tag of an asset outside `own`.
 
     Two addresses may name one tag if one is the end of the other, as with "unit.TI101" and "TI101".
@@ -49,10 +49,10 @@ def _refuse_taken(connection: Connection, own: list[Asset], new: dict[str, str])
     others = [Asset.load(connection, state).layout for state in states]
     taken = _addresses(others).keys()
     # A gateway may send an id with or without its path, and a tag's name beside it.
-    aliases = {tail for key in taken for tail in _tails(key)}
+    aliases = {tail for key in taken for tail in _address_suffixes(key)}
     aliases.update(tag_key(tag.name) for layout in others for tag in layout.fed_tags)
     for key, address in new.items():
-        if key in aliases or not taken.isdisjoint(_tails(key)):
+        if key in aliases or not taken.isdisjoint(_address_suffixes(key)):
             raise ForbiddenError(
                 f"Readings for {address!r} may be those of a sensor that this key does not "
                 "cover. Ask an admin of the whole site to add it.",
@@ -60,7 +60,7 @@ def _refuse_taken(connection: Connection, own: list[Asset], new: dict[str, str])
             )
 
 
-def _covered(connection: Connection, allowed: Collection[str]) -> list[Asset]:
+def _allowed_assets(connection: Connection, allowed: Collection[str]) -> list[Asset]:
     """Returns the assets whose sensors are all among the `allowed` sensors."""
     every = sensors.list_all(connection) if allowed else []
     states = {one.asset for one in every if one.name in allowed}
@@ -72,6 +72,6 @@ def _addresses(layouts: Iterable[AssetLayout]) -> dict[str, str]:
     return {tag_key(tag.address): tag.address for layout in layouts for tag in layout.fed_tags}
 
 
-def _tails(key: str) -> list[str]:
+def _address_suffixes(key: str) -> list[str]:
     """Returns an address, and what follows each of its separators: a.b.c, b.c and c."""
     return [key, *(key[found.end() :] for found in _PATH_SEPARATOR.finditer(key))]

@@ -75,7 +75,7 @@ class Incidents:
             due = {subject: self._pending.pop(subject) for subject in subjects}
             self._quiet |= dict.fromkeys(due, present + QUIET_SECONDS)
         try:
-            self._enter(due)
+            self._write_audit_entries(due)
         except Exception:
             with self._lock:
                 for subject, occurrences in due.items():
@@ -88,7 +88,7 @@ class Incidents:
         before = self._pending[subject].count if subject in self._pending else 0
         self._pending[subject] = _Occurrences(before + occurrences.count, occurrences.detail)
 
-    def _enter(self, due: dict[_Subject, _Occurrences]) -> None:
+    def _write_audit_entries(self, due: dict[_Subject, _Occurrences]) -> None:
         """Writes one audit entry for each incident in `due`, with its count and detail."""
         if due:
             with self._database.write() as connection:

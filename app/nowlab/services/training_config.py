@@ -21,7 +21,7 @@ class TrainingConfig(BaseModel):
     target_range: tuple[int, int] = (EARLIEST, LATEST)
 
     def with_sister(self, transfer: "TrainingConfig | None") -> "TrainingConfig":
-        """Returns a copy that also learns from the sister unit that the `transfer` config names.
+        """Returns a copy that also learns from the similar plant unit that `transfer` names.
 
         It copies `source` and `source_range` from `transfer`. With None, the copy is unchanged.
         """

@@ -41,7 +41,9 @@ def rename_sensor(connection: Connection, old: str, new: str) -> None:
 
     The entries of an earlier, deleted sensor of the same name stay as they are.
     """
-    connection.execute(update(audit).where(_of_present(connection, [old])).values(sensor=new))
+    connection.execute(
+        update(audit).where(_of_existing_sensors(connection, [old])).values(sensor=new)
+    )
 
 
 def newest(
@@ -59,7 +61,11 @@ def newest(
     """
     statement = select(*(audit.c[name] for name in AuditEntry._fields))
     if sensors is not None:
-        named = audit.c.sensor.in_(sensors) if deleted_too else _of_present(connection, sensors)
+        named = (
+            audit.c.sensor.in_(sensors)
+            if deleted_too
+            else _of_existing_sensors(connection, sensors)
+        )
         statement = statement.where(named)
     if not site_wide:
         statement = statement.where(audit.c.sensor.is_not(None))
@@ -83,7 +89,7 @@ def during(
     Entries by the actor `except_by` are left out, as are those of a deleted sensor of this name.
     """
     entries = select(*(audit.c[name] for name in AuditEntry._fields)).where(
-        _of_present(connection, [sensor]),
+        _of_existing_sensors(connection, [sensor]),
         audit.c.time.between(start, end),
         audit.c.actor != except_by,
     )
@@ -96,12 +102,14 @@ def counts_of(
 ) -> dict[str, int]:
     """Counts how often one actor took each action on a sensor in a period."""
     counted = select(audit.c.action, func.count()).where(
-        _of_present(connection, [sensor]), audit.c.time.between(start, end), audit.c.actor == actor
+        _of_existing_sensors(connection, [sensor]),
+        audit.c.time.between(start, end),
+        audit.c.actor == actor,
     )
     return dict(connection.execute(counted.group_by(audit.c.action).order_by(audit.c.action)).all())
 
 
-def _of_present(connection: Connection, sensors: Collection[str]) -> ColumnElement[bool]:
+def _of_existing_sensors(connection: Connection, sensors: Collection[str]) -> ColumnElement[bool]:
     """Returns an SQL condition for the audit entries of the sensors that now have these names.
 
     Entries up to a name's last `sensor.deleted` belong to an earlier sensor, and do not match.

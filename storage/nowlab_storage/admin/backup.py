@@ -36,16 +36,20 @@ def back_up(database: Database, path: Path, replace: bool = False) -> dict[str, 
     """Writes the whole database to a backup file, and returns the number of rows in each table."""
     rows: Counter[str] = Counter()
     with (
-        _new_file(path, replace) as file,
+        _atomic_file(path, replace) as file,
         gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as packed,
         _snapshot(database) as connection,
     ):
-        packed.write(_line(kind=KIND, revision=_revision(connection), made=to_iso(now())))
+        packed.write(
+            _json_line(
+                kind=KIND, revision=_require_newest_migration(connection), made=to_iso(now())
+            )
+        )
         for table in metadata.sorted_tables:
             for page in _pages(connection, table):
-                packed.write(_line(table=table.name, columns=table.c.keys(), rows=page))
+                packed.write(_json_line(table=table.name, columns=table.c.keys(), rows=page))
                 rows[table.name] += len(page)
-        packed.write(_line(totals=rows, last_ids=last_ids(connection)))
+        packed.write(_json_line(totals=rows, last_ids=last_ids(connection)))
     return rows
 
 
@@ -62,7 +66,7 @@ def _snapshot(database: Database) -> Iterator[Connection]:
                 connection.exec_driver_sql("ROLLBACK")
 
 
-def _revision(connection: Connection) -> str:
+def _require_newest_migration(connection: Connection) -> str:
     """Returns the database's migration revision, or raises BackupError if it is not the newest.
 
     A backup never migrates, since it may be the one that is taken before an upgrade.
@@ -87,26 +91,26 @@ def _pages(connection: Connection, table: Table) -> Iterator[list[tuple[Any, ...
             yield [tuple(row) for row in page]
 
 
-def _line(**fields: Any) -> bytes:
+def _json_line(**fields: Any) -> bytes:
     """Encodes the fields as one line of JSON, with bytes in base64."""
     text = json.dumps(fields, separators=(",", ":"), default=lambda raw: b64encode(raw).decode())
     return text.encode() + b"\n"
 
 
 @contextmanager
-def _new_file(path: Path, replace: bool) -> Iterator[IO[bytes]]:
+def _atomic_file(path: Path, replace: bool) -> Iterator[IO[bytes]]:
     """Yields a private temporary file, which is synced and renamed to `path` on success.
 
     Raises BackupError if `path` exists, unless `replace`.
     """
-    _check_free(path, replace)
+    _require_writable_path(path, replace)
     handle, draft = tempfile.mkstemp(".part", f"{path.name}.", path.parent)
     try:
         with os.fdopen(handle, "wb") as file:
             yield file
             file.flush()
             os.fsync(handle)
-        _check_free(path, replace)
+        _require_writable_path(path, replace)
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
@@ -116,7 +120,7 @@ def _new_file(path: Path, replace: bool) -> Iterator[IO[bytes]]:
         os.close(folder)
 
 
-def _check_free(path: Path, replace: bool) -> None:
+def _require_writable_path(path: Path, replace: bool) -> None:
     """Raises BackupError if `path` exists, unless it is a plain file and `replace` is set."""
     if path.exists() and not replace:
         raise BackupError(f"{path} exists. Give another name, or --force to replace it.")

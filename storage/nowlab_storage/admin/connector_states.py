@@ -42,7 +42,7 @@ def report(connection: Connection, news: ConnectorState) -> None:
     """
     own = select(connectors).filter_by(name=news.name).with_for_update()
     if row := connection.execute(own).first():
-        before = _as_of(ConnectorState(*row), news.reported_at)
+        before = _state_at(ConnectorState(*row), news.reported_at)
         errors = max(before, news, key=lambda one: one.last_error_at or 0)
         news = news._replace(
             since=before.since if before.state == news.state else news.since,
@@ -64,7 +64,7 @@ def list_all(connection: Connection) -> list[ConnectorState]:
     """Lists every connector's state, by kind and name. A long silent connector shows as `gone`."""
     present = leases.shared_now(connection)
     rows = connection.execute(select(connectors).order_by(connectors.c.kind, connectors.c.name))
-    return [_as_of(ConnectorState(*row), present) for row in rows]
+    return [_state_at(ConnectorState(*row), present) for row in rows]
 
 
 def forget(connection: Connection, name: str) -> None:
@@ -73,7 +73,7 @@ def forget(connection: Connection, name: str) -> None:
     connection.execute(delete(episodes).filter_by(receiver=name))
 
 
-def _as_of(stored: ConnectorState, present: int) -> ConnectorState:
+def _state_at(stored: ConnectorState, present: int) -> ConnectorState:
     """Returns a connector's state at the time `present`.
 
     The state is `gone` if the connector has not stopped, and has not reported for GONE_AFTER.

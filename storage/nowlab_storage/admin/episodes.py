@@ -41,23 +41,23 @@ _CURRENT = episodes.c.ended_at == 0
 
 
 def list_current(connection: Connection, receiver: str) -> list[Episode]:
-    """Lists a receiver's episodes of trouble that have not ended, oldest first."""
+    """Lists a receiver's alerts (episodes of trouble) that have not ended, oldest first."""
     return _list(connection, receiver, _CURRENT)
 
 
 def list_due(connection: Connection, receiver: str) -> list[Episode]:
-    """Lists the episodes of trouble whose opening or end has yet to be sent to the receiver."""
+    """Lists the alerts whose start or end has yet to be sent to the receiver."""
     return _list(connection, receiver, ~_CURRENT | (episodes.c.opened & ~episodes.c.told))
 
 
 def add(connection: Connection, receiver: str, new: Sequence[Episode]) -> None:
-    """Inserts episodes for a receiver, as not yet notified. Duplicates are skipped."""
+    """Inserts alerts for a receiver, as not yet notified. Duplicates are skipped."""
     if rows := [_fields(one) | {"receiver": receiver, "told": False} for one in new]:
         connection.execute(upsert(connection.dialect.name, episodes).on_conflict_do_nothing(), rows)
 
 
 def change(connection: Connection, changed: Sequence[Episode]) -> None:
-    """Overwrites stored episodes by id, except those that are stored as ended."""
+    """Overwrites stored alerts by id, except those that are stored as ended."""
     if rows := [_fields(one) | {"episode": one.id} for one in changed]:
         connection.execute(update(episodes).where(_THAT_ONE, _CURRENT), rows)
 
@@ -68,7 +68,7 @@ def remove(connection: Connection, gone: Sequence[Episode]) -> None:
 
 
 def record_delivery(connection: Connection, sent: Sequence[Episode]) -> None:
-    """Records a sent notification: deletes its ended episodes, and marks the others as told.
+    """Records a sent notification: deletes its ended alerts, and marks the others as sent.
 
     `sent` has the episodes as the message had them, so one that has ended since is sent again.
     """

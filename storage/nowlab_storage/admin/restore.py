@@ -45,28 +45,28 @@ def restore_into(database: Database, path: Path, trust_models: bool = False) -> 
     `trust_models`.
     """
     with database.restructuring() as connection:
-        _clear(connection)
+        _drop_empty_tables(connection)
         try:
-            rows = _load(connection, _lines(path))
+            rows = _load_tables(connection, _json_lines(path))
         except (*_DAMAGE, exc.IntegrityError, exc.DataError) as error:
             cause = str(error).partition("\n")[0]
             raise BackupError(f"{path} is damaged, or not a nowlab backup: {cause}") from error
         command.upgrade(migrations(connection), "head")
         if not trust_models:
-            _forget_models(connection)
+            _delete_models(connection)
             pieces.forget(connection, pieces.ARRAYS)
         connection.execute(delete(tables.leases))  # their holders work on another database
     return rows
 
 
-def _lines(path: Path) -> Iterator[dict[str, Any]]:
+def _json_lines(path: Path) -> Iterator[dict[str, Any]]:
     """Yields each line of a gzipped backup file, parsed as JSON."""
     with gzip.open(path) as file:
         while line := file.readline(MAX_LINE_BYTES):
             yield json.loads(line)
 
 
-def _clear(connection: Connection) -> None:
+def _drop_empty_tables(connection: Connection) -> None:
     """Drops nowlab's tables if they are all empty, and raises BackupError if any has data.
 
     A worker that started early has made empty tables, perhaps of another format.
@@ -85,7 +85,7 @@ def _clear(connection: Connection) -> None:
     own.drop_all(connection)
 
 
-def _load(connection: Connection, lines: Iterator[dict[str, Any]]) -> dict[str, int]:
+def _load_tables(connection: Connection, lines: Iterator[dict[str, Any]]) -> dict[str, int]:
     """Creates a backup's tables, and inserts its rows. Returns the row count of each table.
 
     It also checks the counts against the backup's totals, and restores the id counters.
@@ -134,7 +134,7 @@ def _insert(connection: Connection, table: Table, names: list[str], page: list[l
     connection.execute(insert(table), rows)
 
 
-def _forget_models(connection: Connection) -> None:
+def _delete_models(connection: Connection) -> None:
     """Deletes the restored models, so that they are rebuilt from the history.
 
     Whoever could change the file could put code in a model, and fix its checksum too.

@@ -41,10 +41,12 @@ def parse_url(text: str) -> URL:
         hosts = quote(",".join(listed), safe=",:[]")
         del named["host"]
     user, password, name = (named.pop(key, None) for key in ("user", "password", "dbname"))
-    return URL.create("postgresql", user, password, database=name, query=_keywords(hosts, named))
+    return URL.create(
+        "postgresql", user, password, database=name, query=_libpq_keywords(hosts, named)
+    )
 
 
-def _keywords(hosts: str, options: dict[str, str]) -> dict[str, str]:
+def _libpq_keywords(hosts: str, options: dict[str, str]) -> dict[str, str]:
     """Parses an address's hosts and options with libpq, and returns libpq's connection keywords."""
     from psycopg import ProgrammingError  # late, since it is an extra
     from psycopg.conninfo import conninfo_to_dict

@@ -32,14 +32,14 @@ def compress(columns: LazyColumns, kinds: Kinds) -> bytes:
     """
     directory, body = {}, bytearray()
     for name in kinds:
-        parts = _parts(array := columns.get(name))
+        parts = _compress_column(array := columns.get(name))
         directory[name] = array.shape, list(accumulate(map(len, parts), initial=len(body)))
         body += b"".join(parts)
-    head = _deflated(directory)
+    head = _compress_json(directory)
     content = len(head).to_bytes(4, "little") + head + body
     again = decompress(content, kinds)
     for name in kinds:
-        if _bits(again.get(name)) != _bits(columns.get(name)):
+        if _comparable_bytes(again.get(name)) != _comparable_bytes(columns.get(name)):
             raise LossyCodecError(f"The column {name!r} does not read back as it was.")
     return content
 
@@ -50,7 +50,7 @@ def decompress(content: bytes, kinds: Kinds) -> LazyColumns:
     A damaged column fails Deflate's checksum at that moment.
     """
     start = 4 + int.from_bytes(content[:4], "little")
-    directory = _inflated(content[4:start])
+    directory = _decompress_json(content[4:start])
 
     def load(name: str) -> Array:
         """Decodes one column from its parts of the block."""
@@ -61,13 +61,16 @@ def decompress(content: bytes, kinds: Kinds) -> LazyColumns:
     return LazyColumns(load)
 
 
-def _parts(array: Array) -> list[bytes]:
+def _compress_column(array: Array) -> list[bytes]:
     """Compresses one column: numbers as one part, texts as the distinct ones and their codes."""
     if array.dtype.hasobject:
         texts = array.tolist()
         codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
-        return [_deflated(list(codes)), *_parts(np.array([codes[one] for one in texts], _CODE))]
-    word = _word(array.dtype)
+        return [
+            _compress_json(list(codes)),
+            *_compress_column(np.array([codes[one] for one in texts], _CODE)),
+        ]
+    word = _unsigned_dtype(array.dtype)
     words = np.ascontiguousarray(array).reshape(len(array), -1).view(word)
     steps = words.copy()
     steps[1:] -= words[:-1]  # it wraps around, and so does the sum that undoes it
@@ -79,17 +82,17 @@ def _parts(array: Array) -> list[bytes]:
 
 
 def _array(parts: list[bytes], kind: np.dtype[Any], shape: list[int]) -> Array:
-    """Decompresses the output of `_parts` into a column of this dtype and shape."""
+    """Decompresses the output of `_compress_column` into a column of this dtype and shape."""
     if kind.hasobject:
-        texts: Array = np.array(_inflated(parts[0]), object)[_array(parts[1:], _CODE, shape)]
+        texts: Array = np.array(_decompress_json(parts[0]), object)[_array(parts[1:], _CODE, shape)]
         return texts
-    word = _word(kind)
+    word = _unsigned_dtype(kind)
     planes = np.frombuffer(zlib.decompress(parts[0]), np.uint8).reshape(word.itemsize, -1)
     steps = planes.T.copy().view(word).reshape(-1, shape[0])
     return steps.cumsum(axis=1, dtype=word).T.copy().view(kind).reshape(shape)
 
 
-def _word(kind: np.dtype[Any]) -> np.dtype[Any]:
+def _unsigned_dtype(kind: np.dtype[Any]) -> np.dtype[Any]:
     """Returns the unsigned integer dtype as wide as `kind`, but of at most 8 bytes.
 
     A number, or each field of a record, is viewed as such an integer to be differenced.
@@ -97,16 +100,16 @@ def _word(kind: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"<u{min(kind.itemsize, 8)}")
 
 
-def _bits(array: Array) -> object:
+def _comparable_bytes(array: Array) -> object:
     """Returns an array's raw bytes, or its list of texts, for an exact comparison."""
     return array.tolist() if array.dtype.hasobject else array.tobytes()
 
 
-def _deflated(plain: object) -> bytes:
+def _compress_json(plain: object) -> bytes:
     """Encodes a value as JSON, and compresses it."""
     return zlib.compress(json.dumps(plain, separators=(",", ":")).encode())
 
 
-def _inflated(part: bytes) -> Any:
+def _decompress_json(part: bytes) -> Any:
     """Decompresses bytes, and parses them as JSON."""
     return json.loads(zlib.decompress(part))

@@ -36,17 +36,17 @@ def _required(name: str, kind: Any) -> Column[Any]:
     return Column(name, kind, nullable=False)
 
 
-def _owner(name: str = "sensor_id", parent: str = "sensors.id") -> Column[int]:
+def _owner_key(name: str = "sensor_id", parent: str = "sensors.id") -> Column[int]:
     """Declares a required foreign key to `parent`, whose deletion cascades to this row."""
     return Column(name, BigInteger, ForeignKey(parent, ondelete="CASCADE"), nullable=False)
 
 
-def _asset() -> Column[int]:
+def _asset_key() -> Column[int]:
     """Declares the `asset_id` foreign key, so that a row is deleted with its asset."""
-    return _owner("asset_id", "assets.id")
+    return _owner_key("asset_id", "assets.id")
 
 
-def _revision() -> list[Column[Any]]:
+def _revision_columns() -> list[Column[Any]]:
     """Declares the columns that the revision tables of lab results and fault labels share."""
     return [
         _required("number", Integer),
@@ -59,7 +59,7 @@ def _revision() -> list[Column[Any]]:
     ]
 
 
-def _sampling() -> list[Column[Any]]:
+def _end_and_source_columns() -> list[Column[Any]]:
     """Returns the columns for a composite's end (or 0) and an analyser's name ("" for the lab)."""
     return [
         Column("end_time", BigInteger, nullable=False, server_default="0"),
@@ -67,7 +67,7 @@ def _sampling() -> list[Column[Any]]:
     ]
 
 
-def _few_results(column: str, test: str) -> Index:
+def _partial_result_index(column: str, test: str) -> Index:
     """Declares a partial index of the results whose `column` passes the SQL `test`.
 
     With it, no request has to scan all results to find those few.
@@ -94,7 +94,7 @@ def _blocks(name: str, owner: Column[int], *content: Column[Any] | Index) -> Tab
 def _import_blocks(name: str) -> Table:
     """Declares a table whose rows each hold a block of one import's samples."""
     cells = _required("times", LargeBinary), _required("readings", LargeBinary)
-    return _blocks(name, _owner("import_id", "imports.id"), Column("batches", Json), *cells)
+    return _blocks(name, _owner_key("import_id", "imports.id"), Column("batches", Json), *cells)
 
 
 def _packed_blocks(name: str, owner: Column[int]) -> Table:
@@ -162,7 +162,7 @@ sensors = Table(
 samples = Table(
     "samples",
     metadata,
-    _asset(),
+    _asset_key(),
     _required("time", BigInteger),
     _required("batch", Text),
     _required("revision", BigInteger),
@@ -170,13 +170,13 @@ samples = Table(
     PrimaryKeyConstraint("asset_id", "time", "batch"),
     sqlite_with_rowid=False,
 )
-sample_blocks = _packed_blocks("sample_blocks", _asset())
+sample_blocks = _packed_blocks("sample_blocks", _asset_key())
 
 # Readings that a wrong clock keeps out of the history. `readings` is pairs of slot and value.
 misdated = Table(
     "misdated",
     metadata,
-    _asset(),
+    _asset_key(),
     _required("time", BigInteger),
     _required("digest", BigInteger),  # of its batch and readings, so that a retry is kept once
     _required("batch", Text),
@@ -194,7 +194,7 @@ texts = Table("texts", metadata, Column("code", Double, primary_key=True), _requ
 tag_snapshots = Table(
     "tag_snapshots",
     metadata,
-    _asset(),
+    _asset_key(),
     _required("time", BigInteger),
     _required("start_time", BigInteger),  # of its earliest event, which may have come late
     _required("reports", LargeBinary),
@@ -202,7 +202,7 @@ tag_snapshots = Table(
     PrimaryKeyConstraint("asset_id", "time"),
     sqlite_with_rowid=False,
 )
-snapshot_blocks = _packed_blocks("snapshot_blocks", _asset())
+snapshot_blocks = _packed_blocks("snapshot_blocks", _asset_key())
 
 # Imported samples lie in blocks, which readers ignore until their import gets a revision.
 # A removal of samples has a row too, since it is undone in the same way.
@@ -210,7 +210,7 @@ imports = Table(
     "imports",
     metadata,
     Column("id", Serial, primary_key=True),
-    _asset(),
+    _asset_key(),
     _required("started_at", BigInteger),
     Column("revision", BigInteger),
     Column("state", Text),  # null, like what follows, if it cannot be undone
@@ -243,7 +243,7 @@ fetches = Table(
     "fetches",
     metadata,
     Column("id", Serial, primary_key=True),
-    _asset(),
+    _asset_key(),
     _required("source", Text),
     Column("actor", Text),  # null for a gap, which the connector fills unasked
     _required("state", Text),
@@ -260,7 +260,7 @@ fetches = Table(
 batches = Table(
     "batches",
     metadata,
-    _asset(),
+    _asset_key(),
     _required("batch", Text),
     _required("first_time", BigInteger),
     _required("last_time", BigInteger),
@@ -271,7 +271,7 @@ results = Table(
     "results",
     metadata,
     Column("key", Serial, primary_key=True),
-    _owner(),
+    _owner_key(),
     _required("target", Text),
     _required("id", Text),
     _required("drawn", BigInteger),
@@ -286,28 +286,28 @@ results = Table(
     Column("suspect", Text),
     Column("unused", Text),  # why models cannot learn from it
     Column("checked_drawn", BigInteger),  # the drawn time for which a job found that out
-    *_sampling(),
+    *_end_and_source_columns(),
     Column("revised", BigInteger),  # the sensor's training revision after its last edit, if any
     UniqueConstraint("sensor_id", "target", "id"),
     Index("results_by_arrival", "sensor_id", "target", "source", "known", "drawn"),
     Index("results_by_source", "sensor_id", "target", "source", "drawn"),
     Index("results_by_time", "sensor_id", "target", "drawn"),
-    _few_results("end_time", "> 0"),
-    _few_results("suspect", "IS NOT NULL"),
-    _few_results("revised", "IS NOT NULL"),
+    _partial_result_index("end_time", "> 0"),
+    _partial_result_index("suspect", "IS NOT NULL"),
+    _partial_result_index("revised", "IS NOT NULL"),
     sqlite_autoincrement=True,
 )
 
 result_revisions = Table(
     "result_revisions",
     metadata,
-    _owner("label", "results.key"),
-    *_revision(),
+    _owner_key("label", "results.key"),
+    *_revision_columns(),
     Column("drawn", BigInteger),  # null if it was corrected before revisions were kept
     _required("arrived", BigInteger),
     _required("value", Double),
     _required("qualifier", Text),
-    *_sampling(),
+    *_end_and_source_columns(),
     PrimaryKeyConstraint("label", "number"),
     Index("result_revisions_by_time", "drawn"),
 )
@@ -315,7 +315,7 @@ result_revisions = Table(
 result_aliases = Table(  # the ids under which files have repeated a stored result
     "result_aliases",
     metadata,
-    _owner("label", "results.key"),
+    _owner_key("label", "results.key"),
     _required("alias", Text),
     PrimaryKeyConstraint("label", "alias"),
     Index("result_aliases_by_alias", "alias"),
@@ -324,7 +324,7 @@ result_aliases = Table(  # the ids under which files have repeated a stored resu
 fault_labels = Table(
     "fault_labels",
     metadata,
-    _owner(),
+    _owner_key(),
     _required("id", Text),
     _required("start_time", BigInteger),
     _required("end_time", BigInteger),
@@ -340,7 +340,7 @@ fault_label_revisions = Table(
     metadata,
     _required("sensor_id", BigInteger),
     _required("label", Text),
-    *_revision(),
+    *_revision_columns(),
     _required("start_time", BigInteger),
     _required("end_time", BigInteger),
     _required("fault", Text),
@@ -354,7 +354,7 @@ exclusions = Table(
     "exclusions",
     metadata,
     Column("id", Serial, primary_key=True),
-    _owner(),
+    _owner_key(),
     _required("start_time", BigInteger),
     _required("end_time", BigInteger),
     _required("tag", Text),  # "" for everything
@@ -368,7 +368,7 @@ exclusions = Table(
 estimates = Table(
     "estimates",
     metadata,
-    _owner(),
+    _owner_key(),
     _required("time", BigInteger),
     _required("batch", Text),
     _required("digest", BigInteger),  # of the answer: a retry is stored once, a new answer again
@@ -392,7 +392,7 @@ estimates = Table(
     PrimaryKeyConstraint("sensor_id", "time", "batch", "digest"),
     sqlite_with_rowid=False,
 )
-estimate_blocks = _packed_blocks("estimate_blocks", _owner())
+estimate_blocks = _packed_blocks("estimate_blocks", _owner_key())
 
 Index(
     "estimates_by_output",
@@ -406,8 +406,8 @@ Index(
 upstream_estimates = Table(
     "upstream_estimates",
     metadata,
-    _owner(),
-    _owner("upstream_id"),
+    _owner_key(),
+    _owner_key("upstream_id"),
     _required("start_time", BigInteger),
     _required("end_time", BigInteger),
     Column("first_time", BigInteger),
@@ -423,7 +423,7 @@ upstream_estimates = Table(
 deployments = Table(
     "deployments",
     metadata,
-    _owner(),
+    _owner_key(),
     _required("method", Text),
     _required("config", Json),
     Column("request", Json),  # a config that an operator asked to train
@@ -437,7 +437,7 @@ deployments = Table(
 scores = Table(
     "scores",
     metadata,
-    _owner(),
+    _owner_key(),
     _required("method", Text),
     _required("live", Json),
     PrimaryKeyConstraint("sensor_id", "method"),
@@ -447,7 +447,7 @@ versions = Table(
     "versions",
     metadata,
     Column("id", Serial, primary_key=True),
-    _owner(),
+    _owner_key(),
     _required("version", BigInteger),
     _required("method", Text),
     _required("trained_at", BigInteger),
@@ -480,7 +480,7 @@ versions = Table(
 artefacts = Table(
     "artefacts",
     metadata,
-    _owner("version_id", "versions.id"),
+    _owner_key("version_id", "versions.id"),
     _required("content", LargeBinary),
     PrimaryKeyConstraint("version_id"),
 )
@@ -490,7 +490,7 @@ pieces = Table(
     "pieces",
     metadata,
     Column("id", Serial, primary_key=True),
-    _owner(),
+    _owner_key(),
     _required("digest", Text),  # of its content
     _required("content", LargeBinary),
     UniqueConstraint("sensor_id", "digest"),
@@ -499,10 +499,10 @@ pieces = Table(
 version_pieces = Table(
     "version_pieces",
     metadata,
-    _owner("version_id", "versions.id"),
+    _owner_key("version_id", "versions.id"),
     _required("part", Text),
     _required("place", Integer),  # within that part
-    _owner("piece_id", "pieces.id"),
+    _owner_key("piece_id", "pieces.id"),
     PrimaryKeyConstraint("version_id", "part", "place"),
     Index("version_pieces_by_piece", "piece_id"),
     sqlite_with_rowid=False,

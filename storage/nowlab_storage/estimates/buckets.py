@@ -70,27 +70,30 @@ _UNKNOWN = " "  # stands for the fault `unknown`, since it sorts before every na
 def estimate_buckets(
     connection: Connection, sensor_id: int, start: int, end: int, width: int, by_batch: bool
 ) -> Buckets:
-    """Returns the extremes of a sensor's outputs in each time bucket of this `width`.
+    """Returns the lowest and highest of a sensor's estimates in each time bucket of `width`.
 
     A range with over MAX_ROWS estimates is sampled: each bucket gets an equal share of rows, from
     its end. `by_batch` keeps batches apart, unless that would make more than MAX_BUCKETS.
     """
     reader = EstimateReader(connection, sensor_id)
-    whole = _read_whole(connection, sensor_id, start, end, width, by_batch)
+    whole = _extremes_by_reading_all(connection, sensor_id, start, end, width, by_batch)
     parts = whole
     if parts is None:
-        parts = [_of_page(page, width, by_batch) for page in _ends(reader, start, end, width)]
+        parts = [
+            _page_extremes(page, width, by_batch)
+            for page in _last_of_each_bucket(reader, start, end, width)
+        ]
     if not parts:
         return Buckets([], False)
-    found = _reduced(
+    found = _merge_by_bucket(
         {name: np.concatenate([one[name] for one in parts]) for name in parts[0]}, width
     )
     if by_batch and len(found["batch"]) > MAX_BUCKETS:
         return estimate_buckets(connection, sensor_id, start, end, width, by_batch=False)
-    return Buckets(_listed(found), whole is None)
+    return Buckets(_as_buckets(found), whole is None)
 
 
-def _read_whole(
+def _extremes_by_reading_all(
     connection: Connection, sensor_id: int, start: int, end: int, width: int, by_batch: bool
 ) -> list[Extremes] | None:
     """Reads all estimates of a range, and returns the buckets' extremes in parts to be merged.
@@ -107,7 +110,7 @@ def _read_whole(
     packed = connection.scalar(select(func.sum(blocks.size)).where(*inside))
     if (left := MAX_ROWS - (count or 0)) < (packed or 0):
         return None
-    found = connection.execute(_grouped(own, width, by_batch))
+    found = connection.execute(_extremes_query(own, width, by_batch))
     if cells := dict(zip(found.keys(), zip(*found, strict=True), strict=False)):
         parts.append(
             {name: np.array(one, _KINDS.get(name, np.int64)) for name, one in cells.items()}
@@ -116,14 +119,14 @@ def _read_whole(
     for page in reader.pages(start, reader.packed_until(start, end)):
         if (left := left - len(page)) < 0:
             return None
-        parts.append(_of_page(page, width, by_batch))
+        parts.append(_page_extremes(page, width, by_batch))
     return parts
 
 
-def _grouped(rows: Select[Any], width: int, by_batch: bool) -> Select[Any]:
+def _extremes_query(rows: Select[Any], width: int, by_batch: bool) -> Select[Any]:
     """Turns a query for estimates into a GROUP BY query for each time bucket's extremes.
 
-    Only the sensor's outputs count, as in `_of_page`.
+    Only the sensor's outputs count, as in `_page_extremes`.
     """
     column = estimates.c
     sources = {name: column[source] for name, source in _SOURCES.items()} | {
@@ -147,7 +150,9 @@ def _grouped(rows: Select[Any], width: int, by_batch: bool) -> Select[Any]:
     )
 
 
-def _ends(reader: EstimateReader, start: int, end: int, width: int) -> Iterator[LazyColumns]:
+def _last_of_each_bucket(
+    reader: EstimateReader, start: int, end: int, width: int
+) -> Iterator[LazyColumns]:
     """Yields the last estimates of each non-empty time bucket, newest bucket first.
 
     The buckets share MAX_ROWS equally.
@@ -161,7 +166,7 @@ def _ends(reader: EstimateReader, start: int, end: int, width: int) -> Iterator[
         yield reader.take(*span, max(MAX_ROWS // len(spans), 1), backward=True)
 
 
-def _of_page(page: LazyColumns, width: int, by_batch: bool) -> Extremes:
+def _page_extremes(page: LazyColumns, width: int, by_batch: bool) -> Extremes:
     """Reduces the outputs in one page of estimates to the extremes of each time bucket."""
     if not (outputs := are_outputs(page)).all():
         page = page[outputs]
@@ -170,7 +175,7 @@ def _of_page(page: LazyColumns, width: int, by_batch: bool) -> Extremes:
     rows["fault"] = _translated(
         page.get("fault"), {None: "", "normal": "", "unknown": _UNKNOWN}, object
     )
-    return _reduced(rows | ({"batch": page.get("batch")} if by_batch else {}), width)
+    return _merge_by_bucket(rows | ({"batch": page.get("batch")} if by_batch else {}), width)
 
 
 def _translated(texts: Array, words: dict[Any, Any], kind: type) -> Array:
@@ -179,7 +184,7 @@ def _translated(texts: Array, words: dict[Any, Any], kind: type) -> Array:
     return np.array(list(map(words.get, listed, listed)), kind)
 
 
-def _reduced(parts: Extremes, width: int) -> Extremes:
+def _merge_by_bucket(parts: Extremes, width: int) -> Extremes:
     """Merges the entries that share a time bucket into one, with each field's min or max.
 
     If `parts` has a `batch` field, each batch keeps its own buckets.
@@ -196,7 +201,7 @@ def _reduced(parts: Extremes, width: int) -> Extremes:
     }
 
 
-def _listed(found: Extremes) -> list[Bucket]:
+def _as_buckets(found: Extremes) -> list[Bucket]:
     """Turns arrays of extremes into buckets in time order, with None for whatever is missing."""
     order = np.argsort(found["last_time"], kind="stable")
     fields: dict[str, Iterable[Any]] = {"batch": [None] * len(order)}

@@ -45,7 +45,7 @@ def on_time(found: LazyColumns) -> Bools:
 
 
 def are_outputs(found: LazyColumns) -> Bools:
-    """Returns a mask of the sensor's outputs: estimates by its own method, not stamped ahead."""
+    """Returns a mask of the estimates by the sensor's own method that are not future-dated."""
     return np.asarray(found.get("primary_output") & on_time(found))
 
 
@@ -75,7 +75,7 @@ class EstimateReader(PackedReader):
 
         `order` sorts the estimates of the same time.
         """
-        return self.take(start, end, limit, pick=lambda page: _picked(page, which, order))
+        return self.take(start, end, limit, pick=lambda page: _filter_and_sort(page, which, order))
 
     def last(self, start: int, end: int, limit: int, which: Filter, order: Order) -> LazyColumns:
         """Returns the last `limit` estimates of a range that pass the filter `which`, oldest first.
@@ -83,7 +83,7 @@ class EstimateReader(PackedReader):
         `order` sorts the estimates of the same time.
         """
         return self.take(
-            start, end, limit, backward=True, pick=lambda page: _picked(page, which, order)
+            start, end, limit, backward=True, pick=lambda page: _filter_and_sort(page, which, order)
         )
 
     def every(self, start: int, end: int, which: Filter) -> Iterator[LazyColumns]:
@@ -91,7 +91,7 @@ class EstimateReader(PackedReader):
         return (page[which(page)] for page in self.pages(start, end))
 
 
-def _picked(page: LazyColumns, which: Filter, order: Order) -> LazyColumns:
+def _filter_and_sort(page: LazyColumns, which: Filter, order: Order) -> LazyColumns:
     """Returns the estimates that pass a filter, sorted by time and, within one time, by `order`."""
     if not (passing := which(page)).all():
         page = page[passing]

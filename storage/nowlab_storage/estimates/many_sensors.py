@@ -79,13 +79,13 @@ def newest_first(sensor: _Operand, end: _Operand, *columns: _Operand) -> Select[
     )
 
 
-def _outputs(fields: Sequence[str]) -> _ForEachSensor:
+def _outputs_query(fields: Sequence[str]) -> _ForEachSensor:
     """Builds the query for these fields of many sensors' newest outputs."""
     columns = [estimates.c[name] for name in fields]
     return _ForEachSensor(lambda sensor, end: newest_first(sensor, end, *columns), BigInteger)
 
 
-_OUTPUTS, _ESTIMATES = _outputs(Output._fields), _outputs(StoredEstimate._fields)
+_OUTPUTS, _ESTIMATES = _outputs_query(Output._fields), _outputs_query(StoredEstimate._fields)
 _RESULTS = _ForEachSensor(
     lambda sensor, target: (
         select(*(results.c[name] for name in NewestResult._fields))

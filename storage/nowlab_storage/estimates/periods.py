@@ -35,20 +35,20 @@ class OutputReader:
     def __init__(self, connection: Connection, sensor_id: int) -> None:
         self._reader = EstimateReader(connection, sensor_id)
 
-    def exceed(self, start: int, end: int, limit: int) -> bool:
+    def has_more_than(self, start: int, end: int, limit: int) -> bool:
         """Tells whether the sensor has more than `limit` outputs in a time range."""
         counts = accumulate(map(len, self._reader.every(start, end, are_outputs)))
         return any(count > limit for count in counts)
 
     def first(self, start: int, end: int, limit: int) -> list[OutputRow]:
         """Returns the first `limit` outputs of a range, sorted by time and then by when served."""
-        return _listed(self._reader.first(start, end, limit, are_outputs, latest_last))
+        return _as_output_rows(self._reader.first(start, end, limit, are_outputs, latest_last))
 
     def last(self, start: int, end: int) -> list[OutputRow]:
         """Returns a time range's last output in a list, or an empty list if there is none."""
-        return _listed(self._reader.last(start, end, 1, are_outputs, latest_last))
+        return _as_output_rows(self._reader.last(start, end, 1, are_outputs, latest_last))
 
 
-def _listed(found: LazyColumns) -> list[OutputRow]:
+def _as_output_rows(found: LazyColumns) -> list[OutputRow]:
     """Turns columns of estimates into a list of OutputRow."""
     return list(map(OutputRow._make, ESTIMATES.listed(found, OutputRow._fields)))

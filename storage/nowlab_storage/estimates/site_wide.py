@@ -33,7 +33,7 @@ class SensorPulse(NamedTuple):
     has_served: bool
     due: bool
     revisions: int  # the sum of its counters, so it rises with each of them
-    tail: str | None  # its last outputs, for `beats`
+    tail: str | None  # its last outputs, for `parse_last_outputs`
 
 
 class Beat(NamedTuple):
@@ -46,8 +46,8 @@ class Beat(NamedTuple):
     faulty: bool
 
 
-def _tail() -> ScalarSelect[str]:
-    """Builds the subquery that joins a sensor's last outputs into one text, which `beats` parses.
+def _last_outputs_subquery() -> ScalarSelect[str]:
+    """Builds the subquery that joins a sensor's last estimates into one text.
 
     One text costs far less to fetch than rows.
     """
@@ -75,9 +75,11 @@ _PULSES = select(
     _OWN.first_served.is_not(None),
     _OWN.training_revision > _OWN.trained_revision,
     _OWN.settings_revision + _OWN.model_revision + _OWN.training_revision + _OWN.trained_revision,
-    _tail(),
+    _last_outputs_subquery(),
 ).join_from(sensors, assets)
-_TAILS = select(_OWN.id, _tail()).join_from(sensors, assets).where(_OWN.id.in_(KEYS))
+_TAILS = (
+    select(_OWN.id, _last_outputs_subquery()).join_from(sensors, assets).where(_OWN.id.in_(KEYS))
+)
 _SETTINGS = select(_OWN.id, _OWN.settings).where(_OWN.id.in_(KEYS))
 _OTHER = results.alias().c
 _OLDEST_RECENT = (
@@ -96,26 +98,28 @@ _SUSPECTS = (
 )
 
 
-def pulses(connection: Connection, outputs: int) -> list[SensorPulse]:
+def sensor_summaries(connection: Connection, outputs: int) -> list[SensorPulse]:
     """Returns a short summary of every sensor's state, with its last `outputs` estimates as text.
 
-    Packed estimates are left out. `beats` parses the text.
+    Packed estimates are left out. `parse_last_outputs` parses the text.
     """
     with without_jit(connection):
         return list(map(SensorPulse._make, connection.execute(_PULSES, {"outputs": outputs})))
 
 
-def tails(connection: Connection, ids: Sequence[int], outputs: int) -> dict[int, str | None]:
+def last_outputs_texts(
+    connection: Connection, ids: Sequence[int], outputs: int
+) -> dict[int, str | None]:
     """Returns each of these sensors' last `outputs` estimates as one text, by sensor id.
 
-    `beats` parses the text.
+    `parse_last_outputs` parses the text.
     """
     with without_jit(connection):
         return {row[0]: row[1] for row in in_pieces(connection, _TAILS, ids, outputs=outputs)}
 
 
-def beats(tail: str | None) -> list[Beat]:
-    """Parses a sensor's text from `pulses` or `tails` into one Beat for each output, oldest first.
+def parse_last_outputs(tail: str | None) -> list[Beat]:
+    """Parses the text that holds a sensor's last estimates into one Beat for each, oldest first.
 
     A Beat has the estimate's sample time, serving times and status, and whether it had a fault.
     """
@@ -131,6 +135,8 @@ def settings(connection: Connection, ids: Sequence[int]) -> dict[int, dict[str, 
     return {row[0]: row[1] for row in in_pieces(connection, _SETTINGS, ids)}
 
 
-def suspected(connection: Connection, ids: Sequence[int], recent: int) -> set[tuple[int, str]]:
+def with_recent_suspects(
+    connection: Connection, ids: Sequence[int], recent: int
+) -> set[tuple[int, str]]:
     """Returns the (sensor id, target) pairs with a suspect result among the `recent` last drawn."""
     return {(row[0], row[1]) for row in in_pieces(connection, _SUSPECTS, ids, skip=recent - 1)}

@@ -30,7 +30,7 @@ def last_until(
     """
 
     def wanted(page: LazyColumns) -> Bools:
-        """Returns a mask of the estimates not stamped ahead, in `batch` if one is named."""
+        """Returns a mask of the estimates that are not future-dated, in `batch` if one is named."""
         return on_time(page) & (page.get("batch") == batch if batch else True)
 
     found = EstimateReader(connection, sensor_id).last(EARLIEST, end, 1, wanted, earliest_last)

@@ -43,7 +43,10 @@ class KeptBlocks(Generic[Block]):
 def packed(table: Table, samples: SampleSet) -> list[BlockFields]:
     """Splits sorted samples into blocks of about BLOCK_CELLS, encoded as rows for `table`."""
     size = max(BLOCK_CELLS // max(samples.values.shape[1], 1), 16)
-    return [_fields(table, samples[start : start + size]) for start in range(0, len(samples), size)]
+    return [
+        _encode_block(table, samples[start : start + size])
+        for start in range(0, len(samples), size)
+    ]
 
 
 def add(connection: Connection, table: Table, import_id: int, rows: Sequence[BlockFields]) -> None:
@@ -70,9 +73,9 @@ def read(
     """
     layers = [Readings(SampleSet.empty(width))]
     for table in tables:
-        own = select(table).where(table.c.import_id == import_id, touching(table, span))
+        own = select(table).where(table.c.import_id == import_id, overlapping(table, span))
         for row in connection.execute(own.order_by(table.c.id)):
-            part = _unpacked(table, row).within(*span)
+            part = _decode_block(table, row).within(*span)
             values = widened(part.values, width)
             layers.append(Readings(SampleSet(part.times, values, part.batches), ~np.isnan(values)))
     return merge(*layers)
@@ -92,13 +95,13 @@ def cut(
     """
     lost = []
     for row in each(connection, table, owners, span):
-        stored = _unpacked(table, row)
-        if (taken := named(stored, span, only)).any():
+        stored = _decode_block(table, row)
+        if (taken := range_mask(stored, span, only)).any():
             lost.append((row.import_id, stored[taken]))
             change = (
                 delete(table)
                 if taken.all()
-                else update(table).values(_fields(table, stored[~taken]))
+                else update(table).values(_encode_block(table, stored[~taken]))
             )
             connection.execute(change.where(table.c.id == row.id))
     return lost
@@ -108,12 +111,12 @@ def each(
     connection: Connection, table: Table, owners: ColumnElement[bool], span: tuple[int, int]
 ) -> Iterator[Row[Any]]:
     """Yields the blocks that meet the condition `owners` and overlap a time range, one by one."""
-    found = select(table.c.id).where(owners, touching(table, span))
+    found = select(table.c.id).where(owners, overlapping(table, span))
     for block_id in connection.scalars(found).all():
         yield connection.execute(select(table).where(table.c.id == block_id)).one()
 
 
-def named(stored: SampleSet, span: tuple[int, int], only: SampleSet | None) -> Bools:
+def range_mask(stored: SampleSet, span: tuple[int, int], only: SampleSet | None) -> Bools:
     """Returns a mask of the `stored` samples that lie in a time range, and in `only` if given."""
     inside = (stored.times >= span[0]) & (stored.times <= span[1])
     return inside if only is None else inside & (only.locate(stored) >= 0)
@@ -128,12 +131,12 @@ def clear(database: Database, table: Table, which: ColumnElement[bool]) -> None:
                 return
 
 
-def touching(table: Table, span: tuple[int, int]) -> ColumnElement[bool]:
+def overlapping(table: Table, span: tuple[int, int]) -> ColumnElement[bool]:
     """Returns an SQL condition for the blocks that overlap a time range."""
     return (table.c.last_time >= span[0]) & (table.c.first_time <= span[1])
 
 
-def _fields(table: Table, piece: SampleSet) -> BlockFields:
+def _encode_block(table: Table, piece: SampleSet) -> BlockFields:
     """Encodes samples as the columns of one block. Only `prior_blocks` are compressed."""
     times = piece.times.astype("<i8", copy=False).tobytes()
     readings = piece.values.astype("<f8", copy=False).tobytes()
@@ -150,7 +153,7 @@ def _fields(table: Table, piece: SampleSet) -> BlockFields:
     }
 
 
-def _unpacked(table: Table, row: Row[Any]) -> SampleSet:
+def _decode_block(table: Table, row: Row[Any]) -> SampleSet:
     """Decodes one row of a block table into samples."""
     if table is prior_blocks:
         times = np.frombuffer(zlib.decompress(row.times), "<i8").cumsum()

@@ -119,7 +119,7 @@ def drop_piece(connection: Connection, table: PackedTable, owner: int, span: Spa
 
 
 def drop_snapshots(connection: Connection, asset: AssetState, span: Span) -> int | None:
-    """Deletes a page of tag snapshots from the start of a span. Returns the time to resume from.
+    """Deletes a page of stored last gateway values from a span's start; returns where to resume.
 
     The span's last snapshot stays, since later events carry its values forward. Returns None if no
     other is left.

@@ -30,7 +30,7 @@ def note_for_sensor(connection: Connection, sensor_id: int, since: int) -> None:
 
     The sensors that transfer from it, or have its estimate as an input, are marked too.
     """
-    _note(connection, sensors.c.id == sensor_id, since)
+    _mark_with_dependants(connection, sensors.c.id == sensor_id, since)
 
 
 def note_thinning(connection: Connection, sensor_id: int, since: int) -> None:
@@ -38,7 +38,7 @@ def note_thinning(connection: Connection, sensor_id: int, since: int) -> None:
 
     Unlike `note_for_sensor`, it keeps the estimates stored for the sensors that this one feeds.
     """
-    _mark(connection, sensors.c.id == sensor_id, since)
+    _mark_changed(connection, sensors.c.id == sensor_id, since)
 
 
 def note_for_asset(connection: Connection, asset_id: int, since: int) -> None:
@@ -46,7 +46,7 @@ def note_for_asset(connection: Connection, asset_id: int, since: int) -> None:
 
     The sensors that transfer from those, or have their estimates as inputs, are marked too.
     """
-    _note(connection, sensors.c.asset_id == asset_id, since)
+    _mark_with_dependants(connection, sensors.c.asset_id == asset_id, since)
 
 
 def withdraw_from_sensor(
@@ -81,7 +81,7 @@ def withdrawals(connection: Connection, sensor_id: int) -> list[Withdrawal]:
     return list(map(Withdrawal._make, stored or ()))
 
 
-def take_mark(connection: Connection, sensor_id: int, seen: int) -> None:
+def clear_changed_from(connection: Connection, sensor_id: int, seen: int) -> None:
     """Clears a sensor's `changed_from`, the time of its earliest changed sample, after a job.
 
     The mark stays if it is no longer the time that the job has `seen`: a change to the source of a
@@ -91,7 +91,9 @@ def take_mark(connection: Connection, sensor_id: int, seen: int) -> None:
     connection.execute(own.values(changed_from=None))
 
 
-def _note(connection: Connection, which: ColumnElement[bool], since: int) -> ColumnElement[bool]:
+def _mark_with_dependants(
+    connection: Connection, which: ColumnElement[bool], since: int
+) -> ColumnElement[bool]:
     """Marks the matching sensors, and all that depend on them, for training after a change.
 
     Estimates that they feed to other sensors become stale from `since` on. Returns an SQL condition
@@ -102,10 +104,12 @@ def _note(connection: Connection, which: ColumnElement[bool], since: int) -> Col
         upstream_estimates.mark_stale(connection, fed, since)
         others = update(sensors).where(sensors.c.id.in_(fed - set(ids)))
         connection.execute(others.values(training_revision=sensors.c.training_revision + 1))
-    return _mark(connection, which, since)
+    return _mark_changed(connection, which, since)
 
 
-def _mark(connection: Connection, which: ColumnElement[bool], since: int) -> ColumnElement[bool]:
+def _mark_changed(
+    connection: Connection, which: ColumnElement[bool], since: int
+) -> ColumnElement[bool]:
     """Marks the matching sensors, and those that transfer from them, as changed from `since` on.
 
     Each then needs a training job. Returns an SQL condition that matches all of them.
@@ -132,17 +136,19 @@ def _withdraw(
     """
     if not spans:
         return
-    concerned = _note(connection, which, min(start for start, _ in spans))  # it locks their rows
+    concerned = _mark_with_dependants(
+        connection, which, min(start for start, _ in spans)
+    )  # it locks their rows
     found = select(*sensors.c["id", "slots", "training_revision"]).where(concerned)
     for sensor_id, read, revision in connection.execute(found).all():
         if tags is None or not set(read).isdisjoint(tags):
             kept = [one for one in withdrawals(connection, sensor_id) if one[:2] not in spans]
             kept += [Withdrawal(*span, revision) for span in spans]
-            stored = _bounded(kept)
+            stored = _merge_oldest_spans(kept)
             connection.execute(update(sensors).filter_by(id=sensor_id).values(withdrawals=stored))
 
 
-def _bounded(listed: list[Withdrawal]) -> list[Withdrawal]:
+def _merge_oldest_spans(listed: list[Withdrawal]) -> list[Withdrawal]:
     """Caps a list of withdrawn time spans: all but the newest KEPT_WITHDRAWALS merge into one."""
     if not (old := listed[:-KEPT_WITHDRAWALS]):
         return listed

@@ -86,12 +86,12 @@ def later_ids(
 
 
 def note_joins(connection: Connection, import_id: int, joins: Sequence[tuple[int, int]]) -> None:
-    """Records a tag rename's joins: the (source, target) slots between which it copied readings."""
+    """Records the (source, target) columns between which a tag rename copied readings."""
     change(connection, import_id, summary={"joins": joins})
 
 
 def later_joins(connection: Connection, first: LoggedImport) -> dict[int, list[list[int]]]:
-    """Returns the joins of each tag rename after the import `first`, by the rename's import id.
+    """Returns the columns that each tag rename after the import `first` merged, by its import id.
 
     A join is a (source, target) pair of slots, between which the rename copied readings.
     """

@@ -53,7 +53,7 @@ class MisdatedSample(NamedTuple):
 def of_cells(
     samples: SampleSet, cells: Bools, arrivals: Sequence[int], cause: Cause
 ) -> list[MisdatedSample]:
-    """Builds a MisdatedSample for each row of `samples` with a reading in the mask `cells`.
+    """Builds a wrongly timed sample from each row that has a reading in the mask `cells`.
 
     Each holds only the marked readings that are not NaN. `arrivals` has each row's arrival time.
     """
@@ -77,7 +77,7 @@ def add(connection: Connection, asset_id: int, samples: Iterable[MisdatedSample]
 
 
 def take(connection: Connection, asset_id: int, samples: Sequence[MisdatedSample]) -> None:
-    """Deletes these samples from the misdated table.
+    """Deletes these samples from the table of readings with a wrong timestamp.
 
     The caller stores their readings elsewhere, in the same transaction.
     """
@@ -95,7 +95,7 @@ def following(
     return list(map(_unpack, connection.execute(own.order_by(*_ORDER).limit(limit))))
 
 
-def before_all(arrived: int) -> tuple[int, int, int]:
+def key_before(arrived: int) -> tuple[int, int, int]:
     """Returns a sort key for `following` that lies just before all arrivals from this time on."""
     return arrived - 1, LATEST, LATEST
 
@@ -105,18 +105,18 @@ def hand_over(connection: Connection, source: int, target: int, slots: Mapping[i
 
     `slots` maps old slots to new ones. Readings of other slots keep their slots.
     """
-    place = before_all(0)
+    place = key_before(0)
     while page := following(connection, source, place, LATEST, removal.page_rows(1)):
         moving = [one for one in page if source != target or one.readings.keys() & slots.keys()]
         take(connection, source, moving)
-        add(connection, target, (part for one in moving for part in _in_slots(one, slots)))
+        add(connection, target, (part for one in moving for part in _with_slots_mapped(one, slots)))
         place = page[-1].place
 
 
 def set_aside_piece(
     connection: Connection, asset: AssetState, width: int, runs: Mapping[int, FastRun], start: int
 ) -> tuple[list[MisdatedSample], int | None]:
-    """Moves one page of readings stamped by a fast clock from the history to the misdated table.
+    """Moves one page of readings that a fast clock future-dated out of the history.
 
     `runs` gives, by slot, the time from which readings are misdated, and the page begins at
     `start`. Values that only repeat an earlier report are deleted, not moved. Returns the moved
@@ -133,7 +133,7 @@ def set_aside_piece(
     cells, own = found.times[:, None] >= firsts, ~np.isnan(found.values)
     if not (cells & own).any():
         return [], piece.end + 1
-    own &= ~tag_snapshots.only_held(connection, asset.id, found)
+    own &= ~tag_snapshots.carried_forward_mask(connection, asset.id, found)
     snapshots = tag_snapshots.first_after(connection, asset.id, width, piece.start - 1, len(found))
     moved = of_cells(found, cells & own, (found.times - (leads * cells).max(1)).tolist(), "ahead")
     add(connection, asset.id, moved)
@@ -148,8 +148,8 @@ def set_aside_piece(
     return moved, piece.end + 1
 
 
-def _in_slots(sample: MisdatedSample, slots: Mapping[int, int]) -> list[MisdatedSample]:
-    """Returns a sample with its readings moved from old slots to new, as `slots` maps them.
+def _with_slots_mapped(sample: MisdatedSample, slots: Mapping[int, int]) -> list[MisdatedSample]:
+    """Returns a sample with its readings moved to other columns, as `slots` maps them.
 
     If a moved reading would land on an unmoved one, two samples are returned in place of one.
     """

@@ -59,7 +59,7 @@ class PackedReader:
         Rows of the same time stay in one page. `size` is how many rows the caller expects to need.
         With `since`, only rows of a later revision count.
         """
-        table, statement = self._table, _rows(self._table, backward, since is not None)
+        table, statement = self._table, _page_query(self._table, backward, since is not None)
         wanted = {"owner": self._owner} | ({} if since is None else {"since": since})
         while start <= end:
             span = {"start": start, "end": end, "skip": max(size - 1, 0)}
@@ -107,7 +107,7 @@ class PackedReader:
     def at(self, times: Ints) -> LazyColumns:
         """Returns the rows, plain or packed, at exactly these times. `times` must be sorted."""
         table, wanted, parts = self._table, {"owner": self._owner, "times": times.tolist()}, []
-        rows = table.columns(self._connection.execute(_rows_at(table), wanted).all())
+        rows = table.columns(self._connection.execute(_rows_at_query(table), wanted).all())
         while len(times):
             _, last, block = self._nearest(int(times[0]), int(times[-1]), among=times)
             own, times = np.split(times, [times.searchsorted(last, "right")])
@@ -116,7 +116,7 @@ class PackedReader:
 
     def packed_until(self, start: int, end: int) -> int:
         """Returns the last time in a range that a block covers, or `start - 1` if none does."""
-        found = _nearest(self._table, backward=True).fetch(
+        found = _nearest_block_query(self._table, backward=True).fetch(
             self._connection, {"owner": self._owner, "start": end, "since": EARLIEST}
         )
         return max(min(found[0][2], end), start - 1) if found else start - 1
@@ -135,7 +135,7 @@ class PackedReader:
         it returns the whole range and an empty list. The list is also empty if the overlap has none
         of the times `among`. Blocks with no write after `since` are passed over.
         """
-        edge, statement = end if backward else start, _nearest(self._table, backward)
+        edge, statement = end if backward else start, _nearest_block_query(self._table, backward)
         wanted = {
             "owner": self._owner,
             "start": edge,
@@ -154,12 +154,12 @@ class PackedReader:
 
     def _load(self, block_id: int) -> LazyColumns | None:
         """Reads and decodes a block, or returns None if the block no longer exists."""
-        found = _content(self._table).fetch(self._connection, {"block": block_id})
+        found = _block_content_query(self._table).fetch(self._connection, {"block": block_id})
         return self._table.unpacked(found[0][0]) if found else None
 
 
 @cache
-def _rows(table: PackedTable, backward: bool, revised: bool) -> Prepared:
+def _page_query(table: PackedTable, backward: bool, revised: bool) -> Prepared:
     """Builds the query for a page of unpacked rows from one end of a time range.
 
     The page has `skip` + 1 rows, and any others at the last one's time. With `revised`, only rows
@@ -176,14 +176,14 @@ def _rows(table: PackedTable, backward: bool, revised: bool) -> Prepared:
 
 
 @cache
-def _rows_at(table: PackedTable) -> Any:
+def _rows_at_query(table: PackedTable) -> Any:
     """Builds the query for an owner's unpacked rows at a list of times."""
     times = table.rows.c.time.in_(bindparam("times", expanding=True))
     return select(*table.selected).where(table.owner == _OWNER, times)
 
 
 @cache
-def _nearest(table: PackedTable, backward: bool) -> Prepared:
+def _nearest_block_query(table: PackedTable, backward: bool) -> Prepared:
     """Builds the query for the id and time range of the first block that ends at or after `start`.
 
     With `backward`, it is the last block that begins by `start`. Only blocks with a `mark` above
@@ -199,6 +199,6 @@ def _nearest(table: PackedTable, backward: bool) -> Prepared:
 
 
 @cache
-def _content(table: PackedTable) -> Prepared:
+def _block_content_query(table: PackedTable) -> Prepared:
     """Builds the query for a block's compressed content, by block id."""
     return Prepared(select(table.blocks.c.content).where(table.blocks.c.id == bindparam("block")))

@@ -52,7 +52,7 @@ class PackedTable:
         return self.columns([])
 
     def marks(self, columns: LazyColumns) -> Ints:
-        """Returns numbers that tell how recently rows were written: here a single 0, for unknown.
+        """Returns numbers that order rows by when they were written. The default, 0, is unknown.
 
         A subclass returns one for each row, rising with later writes. A block stores the highest as
         `mark`, so a reader of recent writes can skip older blocks.
@@ -76,7 +76,7 @@ class PackedTable:
             if name in self._nullable:
                 return np.array([cell is not None for cell in own], bool)
             if name in self.cells:
-                return _matrix(own, kind)
+                return _stack_binary_cells(own, kind)
             if kind.kind == "i" and presence(name) in self._nullable:
                 return np.array([cell or 0 for cell in own], kind)
             return np.array(own, kind)
@@ -172,12 +172,12 @@ class PackedTable:
             stored = self.unpacked(block.content)
             batches = None if only is None else batch_array(stored.get("batch").tolist())
             keys = SampleSet(stored.times, np.empty((len(stored), 0)), batches)
-            if (taken := block_store.named(keys, span, only)).any():
+            if (taken := block_store.range_mask(keys, span, only)).any():
                 connection.execute(delete(self.blocks).where(self.blocks.c.id == block.id))
                 self.add(connection, owner, [] if taken.all() else [stored[~taken]])
 
 
-def _matrix(cells: Sequence[bytes], kind: np.dtype[Any]) -> Array:
+def _stack_binary_cells(cells: Sequence[bytes], kind: np.dtype[Any]) -> Array:
     """Stacks binary cells as an (n, slots) array. Shorter ones are padded with blanks."""
     size = max(sizes := set(map(len, cells)), default=0)
     if len(sizes) > 1:

@@ -25,7 +25,7 @@ def due_until(connection: Connection, table: PackedTable, owner: int) -> int | N
     The newest KEPT_ROWS stay as rows, and packing waits until as many again are older.
     """
     wanted = {"owner": owner, "end": now(), "skip": KEPT_ROWS - 1, "rows": KEPT_ROWS + 1}
-    times = _newest(table).fetch(connection, wanted)
+    times = _newest_times_query(table).fetch(connection, wanted)
     return min(times[0][0] - 1, times[1][0]) if len(times) > KEPT_ROWS else None
 
 
@@ -38,7 +38,7 @@ def pack_piece(
     rewritten: the one that the rows fall into, or follow if it has room. The asset must be locked.
     """
     wanted = {"owner": owner, "start": start, "end": end}
-    if not (oldest := _oldest(table).fetch(connection, wanted | {"rows": BLOCK_ROWS})):
+    if not (oldest := _oldest_sizes_query(table).fetch(connection, wanted | {"rows": BLOCK_ROWS})):
         return None
     start, widest = oldest[0][0], max(row[1] for row in oldest)
     size = min(max(BLOCK_BYTES // (widest + 1), LEAST_BLOCK_ROWS), BLOCK_ROWS)
@@ -53,12 +53,14 @@ def pack_piece(
         taken = delete(table.blocks).where(blocks.id == block.id).returning(blocks.content)
         parts.append(table.unpacked(connection.execute(taken).scalar_one()))
     # One statement, so that exactly the rows that go are packed.
-    rows = _take(table).fetch(connection, wanted | {"start": start, "end": end})
-    table.add(connection, owner, _split(table.merged(*parts, table.columns(rows)), size))
+    rows = _delete_returning(table).fetch(connection, wanted | {"start": start, "end": end})
+    table.add(
+        connection, owner, _split_into_blocks(table.merged(*parts, table.columns(rows)), size)
+    )
     return int(end) + 1
 
 
-def _split(whole: LazyColumns, size: int) -> list[LazyColumns]:
+def _split_into_blocks(whole: LazyColumns, size: int) -> list[LazyColumns]:
     """Splits rows into equal blocks of at least about `size`, keeping rows of one time together."""
     starts = np.linspace(0, len(whole), max(len(whole) // size, 1), endpoint=False, dtype=int)
     edges = np.unique(whole.times.searchsorted(whole.times[starts])).tolist()
@@ -66,7 +68,7 @@ def _split(whole: LazyColumns, size: int) -> list[LazyColumns]:
 
 
 @cache
-def _newest(table: PackedTable) -> Prepared:
+def _newest_times_query(table: PackedTable) -> Prepared:
     """Builds the query for the times of an owner's newest rows up to `end`, skipping `skip`."""
     time = table.rows.c.time
     own = select(time).where(table.owner == _OWNER, time <= _END).order_by(time.desc())
@@ -74,7 +76,7 @@ def _newest(table: PackedTable) -> Prepared:
 
 
 @cache
-def _oldest(table: PackedTable) -> Prepared:
+def _oldest_sizes_query(table: PackedTable) -> Prepared:
     """Builds the query for the time and binary size of each of an owner's first rows in a span."""
     time = table.rows.c.time
     width = sum((func.length(table.rows.c[name]) for name in table.cells), literal(0))
@@ -83,7 +85,7 @@ def _oldest(table: PackedTable) -> Prepared:
 
 
 @cache
-def _take(table: PackedTable) -> Prepared:
+def _delete_returning(table: PackedTable) -> Prepared:
     """Builds the statement that deletes an owner's rows in a span, and returns the deleted rows."""
     own = table.owner == _OWNER, table.rows.c.time.between(_START, _END)
     return Prepared(delete(table.rows).where(*own).returning(*table.selected))

@@ -28,7 +28,7 @@ class Removed(NamedTuple):
 def remove_piece(
     connection: Connection, asset: AssetState, width: int, span: Span, slots: Sequence[int] | None
 ) -> Removed:
-    """Deletes a page of a locked asset's samples from the start of a span, or only their `slots`.
+    """Deletes a page of a locked asset's samples from a span's start, or only some columns.
 
     Returns the number of samples touched, the time to resume from, and the removed readings. The
     gateway reports behind those readings go too. A sample that loses its last reading is deleted.
@@ -108,7 +108,7 @@ def page_rows(width: int) -> int:
 def _end_superseded(
     connection: Connection, asset: AssetState, width: int, piece: Span, columns: slice | list[int]
 ) -> None:
-    """Makes a tag's last report before `piece` expire there, if a removed report had replaced it.
+    """Makes a tag's last value before a removed span expire there, if a removed one followed.
 
     Otherwise the older value would be carried forward again, as last month's grade would.
     """

@@ -88,7 +88,7 @@ class StagedImport:
         return self._id
 
     def add(self, chunk: SampleSet) -> None:
-        """Stages a chunk's readings that differ from the stored ones, and counts the changes.
+        """Writes a chunk's new and changed readings, unseen by readers, and counts the changes.
 
         The chunk must be later than all chunks before. NaN is a blank cell, which changes nothing.
         """
@@ -103,7 +103,7 @@ class StagedImport:
             self._ahead.append(changed.within(latest_on_time(), LATEST))
         times = ChangedTimes.of(changed.times)
         self._range = self._range.followed_by(times) if self._range else times
-        if self._writes:
+        if self._should_write:
             try:
                 self._write(changed)
             except IntegrityError as error:  # the only constraints are the foreign keys
@@ -122,7 +122,7 @@ class StagedImport:
         return asset.bulk_revision != self._before.bulk_revision
 
     def is_stale(self, connection: Connection, asset: AssetState) -> bool:
-        """Tells whether the import is overtaken, or would replace a reading sent since it began.
+        """Tells whether a write since this import began conflicts with it, so that it must restart.
 
         That is so if a sample sent meanwhile has a reading in a cell that this import has staged.
         """
@@ -152,7 +152,7 @@ class StagedImport:
         connection.execute(update(imports).filter_by(id=import_id).values(revision=revision))
         if self._range is None:
             return
-        self.added -= self._sent_meanwhile(connection, asset, self._range[:2])
+        self.added -= self._count_sent_meanwhile(connection, asset, self._range[:2])
         extend_batches(connection, asset.id, self._spans)
         note_changed(connection, asset, self._range, self.added)
         if self._ahead:
@@ -171,7 +171,7 @@ class StagedImport:
                 _discard(self._database, self._id)
 
     @property
-    def _writes(self) -> bool:
+    def _should_write(self) -> bool:
         """Tells whether to go on writing: not in a dry run, nor after a forbidden replacement."""
         return not self._dry_run and (self._replace or not self.replaced)
 
@@ -188,10 +188,10 @@ class StagedImport:
         if known.any():
             given, old = chunk[known], stored.values[at[known]]
             chunk.values[known] = np.where(given.values == old, np.nan, given.values)
-            self._note_priors(given, old)
+            self._keep_prior_values(given, old)
         return chunk[np.flatnonzero(~np.isnan(chunk.values).all(axis=1))], chunk[~known]
 
-    def _note_priors(self, given: SampleSet, old: Floats) -> None:
+    def _keep_prior_values(self, given: SampleSet, old: Floats) -> None:
         """Counts the readings that `given` would replace, and keeps prior values for an undo."""
         differs, repeated = np.abs(given.values - old) > 0, given.values == old
         if len(rows := np.flatnonzero(differs.any(axis=1))):
@@ -205,7 +205,7 @@ class StagedImport:
             self.replaced += int(differs.sum())
             self.last_replaced = int(given.times[rows[-1]])
             self.replaced_slots.update(np.flatnonzero(differs.any(axis=0)).tolist())
-        if self._writes:
+        if self._should_write:
             prior = given.with_values(np.where(differs, old, np.where(repeated, REPEATED, np.nan)))
             # A blank row says that there was a sample with no reading.
             telling = (differs | repeated).any(axis=1) | np.isnan(old).all(axis=1)
@@ -240,7 +240,7 @@ class StagedImport:
                 group = rows[start : start + BLOCKS_A_TRANSACTION]
                 block_store.add(connection, table, self.begin(connection), group)
 
-    def _sent_meanwhile(
+    def _count_sent_meanwhile(
         self, connection: Connection, asset: AssetState, span: tuple[int, int]
     ) -> int:
         """Counts this import's new samples that were also sent live since it began.

@@ -42,7 +42,7 @@ class TagSnapshot:
     flags: NDArray[np.uint8]  # (slots,)
 
     def values(self) -> NDArray[np.float64]:
-        """Returns each slot's value at the snapshot's time, or NaN if it has none.
+        """Returns each tag's value at the snapshot's time, or NaN if it has none.
 
         A report counts if it came since the snapshot's `start`, or if its hold has not run out.
         """
@@ -52,7 +52,7 @@ class TagSnapshot:
 
 
 def last_up_to(connection: Connection, asset_id: int, width: int, time: int) -> TagSnapshot | None:
-    """Returns an asset's newest tag snapshot at or before `time`, or None."""
+    """Returns the newest record of an asset's last gateway values at or before `time`, or None."""
     found = PackedReader(connection, SNAPSHOTS, asset_id).take(EARLIEST, time, 1, backward=True)
     return next(iter(_unpack(found, width)), None)
 
@@ -60,13 +60,13 @@ def last_up_to(connection: Connection, asset_id: int, width: int, time: int) -> 
 def first_after(
     connection: Connection, asset_id: int, width: int, time: int, limit: int
 ) -> list[TagSnapshot]:
-    """Returns an asset's first `limit` tag snapshots after `time`, each with `width` slots."""
+    """Returns an asset's first `limit` records of last gateway values after `time`."""
     return _unpack(
         PackedReader(connection, SNAPSHOTS, asset_id).take(time + 1, LATEST, limit), width
     )
 
 
-def only_held(connection: Connection, asset_id: int, stored: SampleSet) -> Bools:
+def carried_forward_mask(connection: Connection, asset_id: int, stored: SampleSet) -> Bools:
     """Returns a mask of the cells whose value was carried forward from an earlier gateway report.
 
     The mask has the shape of `stored.values`: (n, slots).
@@ -93,7 +93,7 @@ def store(connection: Connection, asset: AssetState, changed: Iterable[TagSnapsh
         }
         for scan in changed
     ]
-    connection.execute(_put(connection.dialect.name), rows)
+    connection.execute(_upsert(connection.dialect.name), rows)
     assets.change_counters(connection, asset.id, snapshot_revision=asset.snapshot_revision + 1)
 
 
@@ -109,7 +109,7 @@ def _unpack(found: LazyColumns, width: int) -> list[TagSnapshot]:
 
 
 @cache
-def _put(dialect: str) -> Insert:
+def _upsert(dialect: str) -> Insert:
     """Builds the upsert that stores a snapshot, replacing any of the same asset and time."""
     statement = upsert(dialect, tag_snapshots)
     return statement.on_conflict_do_update(

@@ -41,7 +41,7 @@ class _Trace(NamedTuple):
 
     @staticmethod
     def at(samples: SampleSet, given: SampleSet, prior: SampleSet) -> "_Trace":
-        """Builds an import's trace, with one row for each of `samples`.
+        """Returns what an import stored and what it replaced, with one row for each of `samples`.
 
         `given` has the readings that the import stored, and `prior` the old values that it found.
         """
@@ -64,7 +64,7 @@ def undo_piece(connection: Connection, logged: LoggedImport, width: int) -> Undo
     """
     if (span := _next_span(connection, logged.id)) is None:
         return None
-    given, prior = _read(connection, logged.id, span, width)
+    given, prior = _stored_and_prior_readings(connection, logged.id, span, width)
     samples = merge(Readings(given), Readings(prior))
     end = int(samples.times[:ROWS_A_PIECE][-1])
     span, samples = Span(span.start, end), samples.within(span.start, end)
@@ -76,9 +76,9 @@ def undo_piece(connection: Connection, logged: LoggedImport, width: int) -> Undo
     untouched, joins = own.changed, import_log.later_joins(connection, logged)
     concerned = or_(*_has_blocks(span), imports.c.id.in_(joins))
     for later in import_log.later_ids(connection, logged, concerned):
-        untouched &= ~_hand_over(connection, later, samples, own, untouched)
+        untouched &= ~_pass_priors_to_later_import(connection, later, samples, own, untouched)
         for source, target in joins.get(later, ()):
-            _follow(connection, later, (source, target), samples, own, untouched)
+            _extend_to_renamed_slots(connection, later, (source, target), samples, own, untouched)
     restored = untouched & same_cells(present, own.after)
     wanted = samples.with_values(np.where(restored, own.before, present))
     stays = wanted.has_reading(range(width)) | (found & ~restored.any(axis=1))
@@ -90,7 +90,7 @@ def undo_piece(connection: Connection, logged: LoggedImport, width: int) -> Undo
 
 
 def slots_to_restore(connection: Connection, import_id: int, width: int) -> set[int]:
-    """Finds the slots in which undoing an import or a removal would put a reading back."""
+    """Finds the tag columns in which undoing an import or a removal would put a reading back."""
     slots: set[int] = set()
     own = select(*prior_blocks.c["first_time", "last_time"]).filter_by(import_id=import_id)
     for first, last in connection.execute(own).all():
@@ -116,7 +116,7 @@ def _next_span(connection: Connection, import_id: int) -> Span | None:
     return Span(min(starts), min(limits, default=max(ends))) if starts else None
 
 
-def _read(
+def _stored_and_prior_readings(
     connection: Connection, import_id: int, span: Span, width: int
 ) -> tuple[SampleSet, SampleSet]:
     """Returns the readings that an import stored in a span, and the old values that it found."""
@@ -127,12 +127,12 @@ def _read(
 def _has_blocks(span: Span) -> list[Exists]:
     """Returns, for each block table, an SQL condition that an import has a block in the span."""
     return [
-        exists().where(table.c.import_id == imports.c.id, block_store.touching(table, span))
+        exists().where(table.c.import_id == imports.c.id, block_store.overlapping(table, span))
         for table in _TABLES
     ]
 
 
-def _follow(
+def _extend_to_renamed_slots(
     connection: Connection,
     rename: int,
     join: tuple[int, int],
@@ -140,7 +140,7 @@ def _follow(
     own: _Trace,
     free: Bools,
 ) -> None:
-    """Extends an undo to the readings that a later tag rename copied from one slot to another.
+    """Extends an undo to the readings that a later tag rename copied to another column.
 
     `rename` is its import id, and `join` the source and target slot. `own` traces the import being
     undone, and `free` marks the cells that no later import has touched. Both are changed in place.
@@ -160,7 +160,7 @@ def _follow(
             block_store.put(connection, table, rename, kept)
 
 
-def _hand_over(
+def _pass_priors_to_later_import(
     connection: Connection, heir: int, samples: SampleSet, own: _Trace, free: Bools
 ) -> Bools:
     """Passes the old values of an import being undone to a later import of the same cells.
@@ -170,7 +170,7 @@ def _hand_over(
     mask of all cells that the heir changed or repeated, which this undo must leave alone.
     """
     span = Span(int(samples.times[0]), int(samples.times[-1]))
-    given, prior = _read(connection, heir, span, samples.values.shape[1])
+    given, prior = _stored_and_prior_readings(connection, heir, span, samples.values.shape[1])
     theirs = _Trace.at(samples, given, prior)
     repeated = free & (theirs.before == REPEATED) & ~np.isnan(own.after)
     inherited = repeated | (free & theirs.changed & same_cells(theirs.before, own.after))

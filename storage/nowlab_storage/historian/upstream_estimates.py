@@ -86,16 +86,16 @@ def store(
     revision: int,
 ) -> None:
     """Stores computed estimates, except those marked stale since `claim` at this `revision`."""
-    rows = [_identity(sensor_id, draw) | one._asdict() for draw, one in found]
+    rows = [_row_parameters(sensor_id, draw) | one._asdict() for draw, one in found]
     connection.execute(update(table).where(*_ONE, table.c.stale == revision), rows)
 
 
 def remove(connection: Connection, sensor_id: int, draws: Iterable[Draw]) -> None:
-    """Deletes a sensor's stored upstream estimates for these lab draws."""
-    if rows := [_identity(sensor_id, draw) for draw in draws]:
+    """Deletes the estimates of other sensors that a sensor stores for these lab samples."""
+    if rows := [_row_parameters(sensor_id, draw) for draw in draws]:
         connection.execute(delete(table).where(*_ONE), rows)
 
 
-def _identity(sensor_id: int, draw: Draw) -> dict[str, int]:
+def _row_parameters(sensor_id: int, draw: Draw) -> dict[str, int]:
     """Returns the query parameters that pick the row of one sensor and lab draw."""
     return {"sensor": sensor_id} | {f"own_{name}": one for name, one in draw._asdict().items()}

@@ -61,7 +61,7 @@ class Arrivals:
         rows = self._run(_NEWEST, before, limit=limit)
         return list(map(StoredResult._make, reversed(rows)))
 
-    def census(self, before: ResultPlace) -> ResultCensus:
+    def count_before(self, before: ResultPlace) -> ResultCensus:
         """Returns the count and the highest key of the results that arrived before a given result.
 
         `before` is that result's sort key. The query scans them all, so it is for jobs only.
@@ -82,7 +82,7 @@ class Arrivals:
             "end": self.span[1],
             **(before._asdict() if before else {}),
         }
-        narrowed = _narrowed(statement, ranged, keyed, placed=before is not None)
+        narrowed = _for_lab_results(statement, ranged, keyed, placed=before is not None)
         return narrowed.fetch(self.connection, wanted | values)
 
 
@@ -121,7 +121,7 @@ class ResultEdits:
 
 
 @cache
-def _narrowed(
+def _for_lab_results(
     statement: Select[*tuple[Any, ...]], ranged: bool, keyed: bool, placed: bool
 ) -> Prepared:
     """Restricts a query to a sensor's unretracted lab results, and prepares it.

@@ -45,7 +45,7 @@ def approve(connection: Connection, sensor_id: int, new: Approval) -> None:
 
 def bias_resets(connection: Connection, sensor_id: int) -> list[StoredReset]:
     """Lists a sensor's stored manual resets of the bias, in the order of their times."""
-    return [StoredReset(**one) for one in _bias(connection, sensor_id)["resets"]]
+    return [StoredReset(**one) for one in _bias_record(connection, sensor_id)["resets"]]
 
 
 def add_reset(connection: Connection, sensor_id: int, reset: StoredReset) -> None:
@@ -56,7 +56,7 @@ def add_reset(connection: Connection, sensor_id: int, reset: StoredReset) -> Non
 
 def served_bias(connection: Connection, sensor_id: int) -> dict[str, Any] | None:
     """Reads the bias last served by a held version (one with fixed gains), or returns None."""
-    found: dict[str, Any] | None = _bias(connection, sensor_id).get("served")
+    found: dict[str, Any] | None = _bias_record(connection, sensor_id).get("served")
     return found
 
 
@@ -65,7 +65,7 @@ def set_served_bias(connection: Connection, sensor_id: int, served: dict[str, An
     _change_bias(connection, sensor_id, served=served)
 
 
-def _bias(connection: Connection, sensor_id: int) -> dict[str, Any]:
+def _bias_record(connection: Connection, sensor_id: int) -> dict[str, Any]:
     """Reads a sensor's record of its bias: the manual `resets`, and the bias last `served`.
 
     Up to format 0006 the column held a list of resets, of which only the manual ones are returned.
@@ -78,5 +78,5 @@ def _bias(connection: Connection, sensor_id: int) -> dict[str, Any]:
 
 def _change_bias(connection: Connection, sensor_id: int, **parts: Any) -> None:
     """Replaces the given keys, `resets` or `served`, in a sensor's record of its bias."""
-    stored = _bias(connection, sensor_id) | parts
+    stored = _bias_record(connection, sensor_id) | parts
     connection.execute(update(sensors).where(sensors.c.id == sensor_id).values(bias_resets=stored))

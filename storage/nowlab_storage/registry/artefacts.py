@@ -97,18 +97,18 @@ def load(
         raise BrokenArtefactError("its content does not match its checksum")
     if (known := _in_memory.get(expected_checksum)) is not None:
         return known
-    with _as_broken():
+    with _errors_as_broken_artefact():
         stored = joblib.load(io.BytesIO(content))
         layouts = [_ArrayLayout(*one) for one in json.loads(stored["arrays"])]
-    arrays = list(_unpacked(layouts, stored["numbers"], read))
-    with _as_broken():
+    arrays = list(_unpack_arrays(layouts, stored["numbers"], read))
+    with _errors_as_broken_artefact():
         return from_plain(
             {"format": stored["format"], "settings": stored["settings"], "arrays": arrays}, lean
         )
 
 
 @contextmanager
-def _as_broken() -> Iterator[None]:
+def _errors_as_broken_artefact() -> Iterator[None]:
     """Turns any error inside the block into a BrokenArtefactError."""
     try:
         yield
@@ -116,7 +116,7 @@ def _as_broken() -> Iterator[None]:
         raise BrokenArtefactError(f"it does not load: {error}") from error
 
 
-def _unpacked(
+def _unpack_arrays(
     layouts: Sequence[_ArrayLayout], numbers: bytes, read: ReadPieces
 ) -> Iterator[np.ndarray]:
     """Yields each layout's array: small ones from `numbers`, large ones from cache or pieces.
@@ -128,7 +128,11 @@ def _unpacked(
     for layout in layouts:
         if layout.digests:
             known = _arrays.get(key := repr(layout))
-            yield _arrays.setdefault(key, _joined(layout, first, read)) if known is None else known
+            yield (
+                _arrays.setdefault(key, _join_pieces(layout, first, read))
+                if known is None
+                else known
+            )
             first += len(layout.digests)
         else:
             view = np.ndarray(layout.shape, layout.dtype, numbers, start, order=layout.order)
@@ -136,7 +140,7 @@ def _unpacked(
             yield small.setdefault((repr(layout), content), view.copy("K"))
 
 
-def _joined(layout: _ArrayLayout, first: int, read: ReadPieces) -> np.ndarray:
+def _join_pieces(layout: _ArrayLayout, first: int, read: ReadPieces) -> np.ndarray:
     """Assembles a large array from its pieces, which start at the artefact's piece `first`.
 
     It reuses the leading pieces that are in memory, reads and checks the rest, and caches the

@@ -44,7 +44,7 @@ def list_transfer_targets(connection: Connection, source: str) -> list[int]:
 
 
 def ensure(connection: Connection, sensor_id: int, method: str) -> None:
-    """Adds an empty deployment of a method to a sensor, unless it has one."""
+    """Adds a row for a method that the sensor is to keep trained, unless it has one."""
     fresh = {"sensor_id": sensor_id, "method": method, "config": {}, "pinned": False}
     connection.execute(upsert(connection.dialect.name, deployments).on_conflict_do_nothing(), fresh)
 

@@ -67,16 +67,16 @@ def store(
     parts: Mapping[str, Sequence[Piece]],
     repair: bool,
 ) -> None:
-    """Links a version to its pieces, and stores those that the locked sensor does not have yet.
+    """Links a version to the chunks of its model, and stores those that the locked sensor lacks.
 
     With `repair`, every piece is written, which replaces a stored copy that is damaged.
     """
     contents = {piece.digest: piece.content for part in parts.values() for piece in part}
-    ids = {} if repair else _ids(connection, sensor_id, contents)
+    ids = {} if repair else _ids_by_digest(connection, sensor_id, contents)
     if new := [digest for digest in contents if digest not in ids]:
         rows = [{"sensor_id": sensor_id, "digest": one, "content": contents[one]} for one in new]
         _PUT.run(connection, rows)
-        ids |= _ids(connection, sensor_id, new)
+        ids |= _ids_by_digest(connection, sensor_id, new)
     links = [
         {"version_id": version_id, "part": name, "place": place, "piece_id": ids[piece.digest]}
         for name, part in parts.items()
@@ -94,13 +94,13 @@ def read(
 
 
 def are_sound(connection: Connection, version_id: int) -> bool:
-    """Tells whether each stored piece of a version matches its checksum."""
+    """Tells whether each stored chunk of a version's model matches its checksum."""
     found = _EVERY.fetch(connection, {"version": version_id})
     return all(isinstance(content, bytes) and checksum(content) == own for content, own in found)
 
 
 def free(connection: Connection, sensor_id: int) -> None:
-    """Deletes a locked sensor's pieces that no version uses."""
+    """Deletes a locked sensor's stored chunks of models that no version uses."""
     connection.execute(_FREE, {"sensor": sensor_id})
 
 
@@ -110,7 +110,9 @@ def forget(connection: Connection, part: str) -> None:
     connection.execute(delete(pieces).where(_UNUSED))
 
 
-def _ids(connection: Connection, sensor_id: int, digests: Collection[str]) -> dict[str, int]:
+def _ids_by_digest(
+    connection: Connection, sensor_id: int, digests: Collection[str]
+) -> dict[str, int]:
     """Returns the row ids of a sensor's stored pieces that have these digests, by digest."""
     listed = list(digests)
     found: dict[str, int] = {}
@@ -120,7 +122,7 @@ def _ids(connection: Connection, sensor_id: int, digests: Collection[str]) -> di
     return found
 
 
-def _put(dialect: str) -> Insert:
+def _upsert(dialect: str) -> Insert:
     """Builds the upsert that stores a piece, or overwrites a stored copy whose content differs."""
     statement = upsert(dialect, pieces).inline()
     return statement.on_conflict_do_update(
@@ -130,4 +132,4 @@ def _put(dialect: str) -> Insert:
     )
 
 
-_PUT = Prepared(_put)
+_PUT = Prepared(_upsert)

@@ -58,7 +58,7 @@ class InputSubscription:
         # Not by the client's `create_subscription`. That answers a revised interval by asking for
         # rare keep-alives, and replaces a subscription that is slower than it was asked to be.
         asked = ua.CreateSubscriptionParameters()
-        _set_pace(asked, 1000 * min(interval / 2, 1.0))
+        _set_publishing_interval(asked, 1000 * min(interval / 2, 1.0))
         subscription = Subscription(self._session.client.uaclient.session, asked, self)
         try:
             created = await subscription.init()
@@ -68,7 +68,7 @@ class InputSubscription:
         self._keep_alive = _keep_alive_seconds(created)
         if created.RevisedPublishingInterval > asked.RequestedPublishingInterval:
             change = ua.ModifySubscriptionParameters(SubscriptionId=created.SubscriptionId)
-            _set_pace(change, created.RevisedPublishingInterval)
+            _set_publishing_interval(change, created.RevisedPublishingInterval)
             with suppress(UaStatusCodeError):  # a small server may lack the service
                 self._keep_alive = _keep_alive_seconds(await subscription.update(change))
         self._opened = time.monotonic()
@@ -121,7 +121,10 @@ class InputSubscription:
     async def check(self) -> None:
         """Raises if the server or the subscription has ended."""
         await self._session.check()
-        if self._ended or self._silence() > SILENT_KEEP_ALIVES * self._keep_alive + LATE_SECONDS:
+        if (
+            self._ended
+            or self._seconds_silent() > SILENT_KEEP_ALIVES * self._keep_alive + LATE_SECONDS
+        ):
             raise ConnectionError(f"the subscription ended ({self._ended or 'it fell silent'})")
 
     async def refresh(self) -> None:
@@ -130,14 +133,14 @@ class InputSubscription:
         It also reads any state names that are due, and raises if the subscription has ended.
         """
         await self.check()
-        silent = self._silence() > SILENT_KEEP_ALIVES * KEEP_ALIVE_SECONDS
+        silent = self._seconds_silent() > SILENT_KEEP_ALIVES * KEEP_ALIVE_SECONDS
         node_ids = [*self._refused, *(self._handles if silent else ())]
         read = await self._polling.read({one: self._sensors[one] for one in node_ids})
         self._read.clear()
         self._read.update(read)
-        await self._name_states()
+        await self._read_state_names()
 
-    async def _name_states(self) -> None:
+    async def _read_state_names(self) -> None:
         """Reads a category's state names again when its value changes, as they may change too."""
         for node in list(self._states):
             if self._lacks_name(node):
@@ -146,7 +149,7 @@ class InputSubscription:
                     names = await state_names(self._session.client, self._ids[node])
                     self._states[node], self._named[node] = names, number
 
-    def _silence(self) -> float:
+    def _seconds_silent(self) -> float:
         """Returns the seconds since the subscription last published or opened, or 0 without one."""
         if self._subscription is None:
             return 0.0
@@ -169,7 +172,7 @@ class InputSubscription:
         self._states = {node: self._states.get(node, {}) for node in categories}
         self._named = {node: self._named[node] for node in categories & self._named.keys()}
         wanted = set(ids.values())
-        for node_id in [one for one in self._handles if one not in wanted or self._vanished(one)]:
+        for node_id in [one for one in self._handles if one not in wanted or self._is_deleted(one)]:
             await self._unsubscribe(node_id)
         # A change of status may mean that the node has been made, or opened to this user.
         self._refused = {
@@ -180,7 +183,7 @@ class InputSubscription:
         await self._subscribe(list(wanted - self._handles.keys() - self._refused.keys()))
         return refusals
 
-    def _vanished(self, node_id: ua.NodeId) -> bool:
+    def _is_deleted(self, node_id: ua.NodeId) -> bool:
         """Says whether the server reports the node as deleted.
 
         If the node is made again, it needs a new monitored item.
@@ -221,7 +224,7 @@ class InputSubscription:
         )
 
 
-def _set_pace(
+def _set_publishing_interval(
     request: ua.CreateSubscriptionParameters | ua.ModifySubscriptionParameters, milliseconds: float
 ) -> None:
     """Asks for this publishing interval, and for keep-alives about KEEP_ALIVE_SECONDS apart."""

@@ -116,7 +116,7 @@ class OutputWriter:
         if role not in self._nodes:
             return
         with suppress(WriteError):  # many servers take no status codes
-            (present,) = await self._session.read([(await self._target(role)).id])
+            (present,) = await self._session.read([(await self._output_node(role)).id])
             if present.Value is not None and present.Value.Value is not None:
                 await self._write_node(role, present.Value, "bad")
 
@@ -142,7 +142,7 @@ class OutputWriter:
         """Writes the number, the flag or the text, whichever suits the node's data type."""
         if role not in self._nodes:
             return
-        kinds = (await self._target(role)).kinds
+        kinds = (await self._output_node(role)).kinds
         forms: dict[VariantType, Any] = {VariantType.Boolean: flag, VariantType.String: text}
         why = f"its type {kinds[0].name} cannot hold the {role}"
         for kind in list(kinds):
@@ -163,7 +163,7 @@ class OutputWriter:
         `role` is a name such as "value" or "heartbeat". Raises WriteError if this replica may no
         longer write, or the request fails.
         """
-        node_id = (await self._target(role)).id
+        node_id = (await self._output_node(role)).id
         if not self._may_write():
             raise self._failure(role, "this replica is no longer the one that writes")
         # No timestamps: Kepware and many PLCs refuse a write that has one.
@@ -172,15 +172,15 @@ class OutputWriter:
             (result,) = await self._session.client.uaclient.write_attributes([node_id], [value])
         return result
 
-    async def _target(self, role: str) -> _OutputNode:
+    async def _output_node(self, role: str) -> _OutputNode:
         """Returns the cached id and data types of the node for an output, such as "status"."""
         if role not in self._targets:
             with self._as_write_error(role):
                 node_id = await self._session.node_id(self._nodes[role])
-                self._targets[role] = _OutputNode(node_id, await self._kinds(role, node_id))
+                self._targets[role] = _OutputNode(node_id, await self._data_types(role, node_id))
         return self._targets[role]
 
-    async def _kinds(self, role: str, node_id: ua.NodeId) -> list[VariantType]:
+    async def _data_types(self, role: str, node_id: ua.NodeId) -> list[VariantType]:
         """Returns the data types to try when writing a node, in order.
 
         A node of an abstract type has several. The type of its present value comes first, except

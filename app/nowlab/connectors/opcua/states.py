@@ -16,11 +16,15 @@ async def state_names(client: Client, node_id: ua.NodeId) -> dict[int, str]:
     node = client.get_node(node_id)
     with suppress(UaStatusCodeError):
         kind = client.get_node(await node.read_data_type())
-        return await _listed(node) or await _listed(kind) or await _defined(kind)
+        return (
+            await _names_from_property(node)
+            or await _names_from_property(kind)
+            or await _names_from_definition(kind)
+        )
     return {}
 
 
-async def _defined(kind: Node) -> dict[int, str]:
+async def _names_from_definition(kind: Node) -> dict[int, str]:
     """Returns the names by number in a data type's enum definition, or {} if it is no enum."""
     definition = await kind.read_data_type_definition()
     fields = definition.Fields if isinstance(definition, ua.EnumDefinition) else None
@@ -29,7 +33,7 @@ async def _defined(kind: Node) -> dict[int, str]:
     }
 
 
-async def _listed(node: Node) -> dict[int, str]:
+async def _names_from_property(node: Node) -> dict[int, str]:
     """Returns the names by number in a node's EnumStrings or EnumValues property, or {}."""
     for name in ("0:EnumStrings", "0:EnumValues"):
         with suppress(UaStatusCodeError):

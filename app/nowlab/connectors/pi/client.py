@@ -62,14 +62,14 @@ class PiClient:
         unknown = sorted(set(addresses) - streams.keys() - missing.keys())
         for kind in ("points", "attributes"):
             own = [one for one in unknown if ("|" in one) == (kind == "attributes")]
-            for some in _in_requests(own):
+            for some in _request_sized_chunks(own):
                 paths = {self._path(address): address for address in some}
                 answer = self._call("GET", f"{kind}/multiple", {"path": list(paths)})
                 items = {str(item["Identifier"]).lower(): item for item in answer["Items"]}
                 for path, address in paths.items():
                     item = items.get(path.lower(), {})
                     if found := item.get("Object"):
-                        streams[address] = _stream(found)
+                        streams[address] = _parse_stream(found)
                     else:
                         why = error_in(item) or "The server does not know it."
                         missing[address] = why, present + LOOK_AGAIN_SECONDS
@@ -87,7 +87,7 @@ class PiClient:
         The nearest value beyond each end is included. The server cuts an answer at `maxCount` and
         does not say so, so a full page is followed up from its last value, and pages overlap.
         """
-        for some in _in_requests(sorted(web_ids)):
+        for some in _request_sized_chunks(sorted(web_ids)):
             pending = [(some, to_iso(start))]
             while pending:
                 asked, since = pending.pop()
@@ -102,7 +102,7 @@ class PiClient:
                     if why := error_in(stream):
                         values = [*values, {"Timestamp": since, "Good": False, "Errors": [why]}]
                     elif len(values) >= count:
-                        pending += _rest(web_id, values, since, end)
+                        pending += _follow_up_request(web_id, values, since, end)
                     yield web_id, values
 
     def write(self, values: Sequence[tuple[PiStream, TimedValue]]) -> list[str | None]:
@@ -186,7 +186,7 @@ def error_in(part: Any) -> str | None:
     return " ".join(" ".join(one) if isinstance(one, list) else str(one) for one in errors) or None
 
 
-def _rest(
+def _follow_up_request(
     web_id: str, values: list[TimedValue], since: str, end: int
 ) -> list[tuple[list[str], str]]:
     """Returns the follow-up request after a full page of values, as [(web ids, start time)].
@@ -206,7 +206,7 @@ def instant(timestamp: str) -> int:
     return to_micros(datetime.fromisoformat(timestamp))
 
 
-def _stream(found: dict[str, Any]) -> PiStream:
+def _parse_stream(found: dict[str, Any]) -> PiStream:
     """Builds a PiStream from PI's JSON for a point or attribute. Non-float types count as steps."""
     kind = found.get("PointType") or found.get("Type")
     steps = bool(found.get("Step")) or kind not in (
@@ -219,6 +219,6 @@ def _stream(found: dict[str, Any]) -> PiStream:
     return PiStream(found["WebId"], steps, kind == "String")
 
 
-def _in_requests(names: list[str]) -> Iterator[list[str]]:
+def _request_sized_chunks(names: list[str]) -> Iterator[list[str]]:
     """Splits the names into chunks that each fit in one request."""
     return (names[at : at + STREAMS_A_REQUEST] for at in range(0, len(names), STREAMS_A_REQUEST))

@@ -74,11 +74,11 @@ class PiReadings:
         ]
         if start >= end:
             return found
-        recorded, faults = self._recorded(streams, start, end, limit, found)
+        recorded, faults = self._archived_values(streams, start, end, limit, found)
         for address, stream in streams.items():
             own = readers[address]
             hold = min(tag.hold for tag in own) // MICROSECOND
-            series = self._sampled(recorded[stream.web_id], stream, hold, start, end, limit)
+            series = self._resample(recorded[stream.web_id], stream, hold, start, end, limit)
             found.series[tag_key(address)] = series
             found.newest = max(found.newest or 0, int(series.times.max(initial=0))) or None
             for why, times in faults[stream.web_id].items():
@@ -88,7 +88,7 @@ class PiReadings:
                 raise TooManyReadingsError
         return found
 
-    def _recorded(
+    def _archived_values(
         self,
         streams: dict[str, PiStream],
         start: int,
@@ -104,7 +104,7 @@ class PiReadings:
         faults: dict[str, _Faults] = defaultdict(lambda: defaultdict(list))
         web_ids, errors = {one.web_id for one in streams.values()}, {}
         for web_id, values in self._client.recorded(web_ids, start, end):
-            pages[web_id].append(self._parsed(values, faults[web_id]))
+            pages[web_id].append(self._as_series(values, faults[web_id]))
             if values and (why := _error(values[-1])):
                 errors[web_id] = why
             found.size += len(values)
@@ -115,9 +115,9 @@ class PiReadings:
         found.unread |= {
             at: errors[one.web_id] for at, one in streams.items() if one.web_id in errors
         }
-        return {web_id: _joined(own) for web_id, own in pages.items()}, faults
+        return {web_id: _join_pages(own) for web_id, own in pages.items()}, faults
 
-    def _parsed(self, values: list[TimedValue], faults: _Faults) -> TagSeries:
+    def _as_series(self, values: list[TimedValue], faults: _Faults) -> TagSeries:
         """Converts PI's values to a series, with NaN for the unusable ones.
 
         The time of each value with an error or a doubtful flag is added to `faults`, under its
@@ -139,13 +139,13 @@ class PiReadings:
         )
         texts = np.full(len(values), None)
         for row in np.flatnonzero(np.isnan(numbers)).tolist():
-            if why := self._fault(values[row]):
+            if why := self._why_rejected(values[row]):
                 faults[why].append(times[row])
             elif values[row].get("Good") is True:
                 numbers[row], texts[row] = _reading(values[row].get("Value"))
         return TagSeries(times, np.where(np.isfinite(numbers), numbers, np.nan), texts)
 
-    def _fault(self, value: TimedValue) -> str | None:
+    def _why_rejected(self, value: TimedValue) -> str | None:
         """Returns why a value is rejected: it has an error, or is Questionable or Substituted.
 
         Returns None otherwise, even for a value that is just marked bad, as in an outage.
@@ -158,7 +158,7 @@ class PiReadings:
             return "A value is marked Substituted. To take such values, set use_substituted."
         return None
 
-    def _sampled(
+    def _resample(
         self, series: TagSeries, stream: PiStream, hold: int, start: int, end: int, limit: float
     ) -> TagSeries:
         """Resamples a stream's archived values at each multiple of the connector's interval.
@@ -198,7 +198,7 @@ def _reading(value: Any) -> tuple[float, str | None]:
     return as_reading(value), value if isinstance(value, str) else None
 
 
-def _joined(pages: list[TagSeries]) -> TagSeries:
+def _join_pages(pages: list[TagSeries]) -> TagSeries:
     """Joins pages into one series in time order, keeping the last of several values at one time."""
     whole = TagSeries(*map(np.concatenate, zip(*pages, strict=True)))
     whole = whole.rows(np.argsort(whole.times, kind="stable"))

@@ -11,7 +11,7 @@ from nowlab.connectors.polling_settings import PollingSettings
 from nowlab.messages.base import Message, Name, Word
 
 
-def _root(url: str) -> str:
+def _base_url(url: str) -> str:
     """Validates PI Web API's base URL, and returns it without a trailing slash."""
     if "@" in url:
         raise ValueError("give username and password as keys of their own")
@@ -25,7 +25,7 @@ OutputPoints = create_model("OutputPoints", __base__=Message, **_POINTS)
 
 
 class PiSettings(PollingSettings):
-    url: Annotated[Word, AfterValidator(_root)]
+    url: Annotated[Word, AfterValidator(_base_url)]
     server: Word | None = None
     token: Secret | None = None
     ca_file: File | None = None
@@ -44,7 +44,7 @@ class PiSettings(PollingSettings):
         return {sensor: one.model_dump(exclude_none=True) for sensor, one in self.outputs.items()}
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         """Refuses a token with a username, two outputs to one point, or having nothing to do."""
         if self.token and self.username:
             raise ValueError("give username or token, not both")

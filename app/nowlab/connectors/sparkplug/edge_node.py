@@ -66,12 +66,12 @@ class EdgeNode:
         try:
             payload = decode(content)
             if topic.kind == "NBIRTH":
-                self._birth(topic, payload, clock)
+                self._handle_birth(topic, payload, clock)
             elif topic.kind == "NDEATH":
-                self._death(payload, clock)
+                self._handle_death(payload, clock)
             elif not self.born:
                 self.wants_birth, self.dead = True, False
-                self.lost_past += _historical(payload)
+                self.lost_past += _count_historical(payload)
             elif (topic, payload) != self._last:  # or the broker has sent it twice
                 self._enqueue(topic, payload, clock)
         except RefusalError as error:
@@ -85,7 +85,7 @@ class EdgeNode:
         wrong bdSeq. A device goes if it sent no new birth after the node's rebirth.
         """
         if clock >= self._gap_ends:
-            self._missed()
+            self._handle_missed_message()
         if clock >= self._doubt_ends:
             self._forget()
             self._note("connector.source", f"{self.id} seems dead. {_UNTIL_BIRTH}")
@@ -94,7 +94,7 @@ class EdgeNode:
             for device in list(self._unconfirmed):
                 self._remove(device)
 
-    def _birth(self, topic: Topic, payload: Proto, clock: float) -> None:
+    def _handle_birth(self, topic: Topic, payload: Proto, clock: float) -> None:
         """Replaces the node's metrics with those of an NBIRTH, and restarts the sequence count.
 
         In a rebirth of the same session, devices keep their values for REORDER_SECONDS, so that no
@@ -110,7 +110,7 @@ class EdgeNode:
         self.wants_birth = self.dead = False
         self._seq, self._last = (payload.seq + 1) % SEQUENCE, (topic, payload)
 
-    def _death(self, payload: Proto, clock: float) -> None:
+    def _handle_death(self, payload: Proto, clock: float) -> None:
         """Handles an NDEATH: forgets the node's metrics and marks the node dead.
 
         If the message's bdSeq differs from the birth's, it only asks for a rebirth, and gives the
@@ -134,8 +134,8 @@ class EdgeNode:
         self._last, self._doubt_ends = (topic, payload), math.inf
         ahead = (payload.seq - self._seq) % SEQUENCE
         if ahead >= SEQUENCE // 2 or payload.seq in self._early:
-            self.lost_past += _historical(payload)
-            self._missed()
+            self.lost_past += _count_historical(payload)
+            self._handle_missed_message()
             return
         self._early[payload.seq] = topic, payload
         while self._seq in self._early:
@@ -157,7 +157,7 @@ class EdgeNode:
         elif topic.device not in self._devices or topic.device in self._unconfirmed:
             self._remove(topic.device)
             self.wants_birth = True
-            self.lost_past += _historical(payload)
+            self.lost_past += _count_historical(payload)
             self._note("connector.source", f"{path} sends data without a birth.")
         else:
             past, faults = self._devices[topic.device].update(payload, clock)
@@ -183,14 +183,14 @@ class EdgeNode:
         self._unconfirmed.discard(device)
         self.changes += 1
 
-    def _missed(self) -> None:
+    def _handle_missed_message(self) -> None:
         """Logs that a message was missed, and forgets all metrics until the next birth."""
         self._forget()
         self._note("connector.source", f"A message of {self.id} was missed. {_UNTIL_BIRTH}")
 
     def _forget(self) -> None:
         """Drops all the metrics and waiting messages, until the next birth."""
-        self.lost_past += sum(_historical(payload) for _, payload in self._early.values())
+        self.lost_past += sum(_count_historical(payload) for _, payload in self._early.values())
         self._devices, self._unconfirmed, self._early = {}, set(), {}
         self._gap_ends = self._rebirth_ends = self._doubt_ends = math.inf
         self.wants_birth = True
@@ -204,6 +204,6 @@ def _bd_seq(payload: Proto) -> float | None:
     return None if math.isnan(number) else number
 
 
-def _historical(payload: Proto) -> int:
+def _count_historical(payload: Proto) -> int:
     """Counts the payload's historical values."""
     return sum(metric.is_historical for metric in payload.metrics)

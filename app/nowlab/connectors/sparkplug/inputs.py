@@ -63,7 +63,7 @@ class NodeInputs:
         ]
 
     def ending(self, time: int) -> list[TagEvent]:
-        """Returns a bad reading at `time` for each metric last sampled, to end its hold."""
+        """Returns a bad reading at `time` for each metric last sampled, so its value lapses."""
         return [self._event(id, time, math.nan) for id in self._sampled]
 
     def problems(self) -> Iterator[tuple[Collection[str], str]]:

@@ -132,7 +132,7 @@ class MetricSet:
             datatype = metric.datatype or state.datatype
             value = number_of(metric, datatype) if usable else math.nan
             text = text_of(metric, datatype) if usable else None
-            spoiled = [] if usable else list(self._within(id))
+            spoiled = [] if usable else list(self._member_ids(id))
             require_few(implied := implied + len(spoiled))
             if historical:
                 past.append(PastValue(id, time, value, text))
@@ -150,11 +150,11 @@ class MetricSet:
                 self.states[member].value, self.states[member].text = math.nan, None
         return past, faults
 
-    def _within(self, id: str) -> Iterator[str]:
+    def _member_ids(self, id: str) -> Iterator[str]:
         """Yields the ids of a template instance's members, at every depth."""
         for member in self._members.get(id, ()):
             yield member
-            yield from self._within(member)
+            yield from self._member_ids(member)
 
 
 def _id(path: str, metric: Proto) -> str:

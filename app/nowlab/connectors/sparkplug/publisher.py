@@ -89,7 +89,9 @@ class SparkplugPublisher(ExclusiveConnector):
                 self.close_gap()
                 self._birth_due, self._published = True, {}
                 await run_until_one_ends(
-                    self._obey(broker), self._publish(broker, bd_seq), self.election.lapsed()
+                    self._listen_for_commands(broker),
+                    self._publish(broker, bd_seq),
+                    self.election.lapsed(),
                 )
             finally:
                 with suppress(aiomqtt.MqttError, TimeoutError):  # the will then says it
@@ -103,7 +105,7 @@ class SparkplugPublisher(ExclusiveConnector):
         for sensor in self._settings.sensors or self.ingest.router.directory().sensors:
             yield CheckLine(f"It would publish {Topic(self._node, 'DDATA', sensor)}.")
 
-    async def _obey(self, broker: BrokerClient) -> None:
+    async def _listen_for_commands(self, broker: BrokerClient) -> None:
         """Listens for NCMD messages, and schedules a birth when a host asks for a rebirth."""
         async for message in broker.messages:
             try:

@@ -32,7 +32,7 @@ class DataType(IntEnum):
     TEXT = 14
 
 
-def _values(first: int) -> dict[str, tuple[int, str]]:
+def _scalar_fields(first: int) -> dict[str, tuple[int, str]]:
     """Returns (field number, type) for each scalar value field, numbered from `first` on.
 
     Metrics and properties have these fields in the same order.
@@ -65,12 +65,12 @@ _MESSAGES = {
         "is_historical": (5, "bool"),
         "is_null": (7, "bool"),
         "properties": (9, "PropertySet"),
-        **_values(10),
+        **_scalar_fields(10),
         "template_value": (18, "Template"),
     },
     "Template": {"metrics": (2, "Metric[]"), "is_definition": (5, "bool")},
     "PropertySet": {"keys": (1, "bytes[]"), "values": (2, "PropertyValue[]")},
-    "PropertyValue": {"type": (1, "uint32"), "is_null": (2, "bool"), **_values(3)},
+    "PropertyValue": {"type": (1, "uint32"), "is_null": (2, "bool"), **_scalar_fields(3)},
 }
 
 

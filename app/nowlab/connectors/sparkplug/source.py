@@ -75,7 +75,7 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
         After an error each metric gets a bad reading. On leaving, the host is published offline.
         """
         self._inputs = {
-            id: NodeInputs(EdgeNode(id, partial(self._note_of, id)), self._settings)
+            id: NodeInputs(EdgeNode(id, partial(self._note_for_node, id)), self._settings)
             for id in self._limits
         }
         await self._read_settings()
@@ -86,14 +86,14 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
                     self.note_for_each_sensor("connector.problem", problem)
                 await state.announce(broker)
                 self.close_gap()
-                jobs = self._receive(broker, state), self._watch(broker), self._follow()
+                jobs = self._receive(broker, state), self._watch(broker), self._refresh_inputs()
                 await run_until_one_ends(*jobs, self._sample(), self.election.lost())
             except Exception:
                 ended = now()
                 self.add([one for node in self._inputs.values() for one in node.ending(ended)])
                 raise
             finally:
-                self._release_past(now())
+                self._queue_historical(now())
                 await state.withdraw(broker, succeeded=not self.election.lease_valid)
 
     async def check(self) -> AsyncIterator[CheckLine]:
@@ -131,10 +131,10 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
                 inputs = self._inputs[topic.node]
                 inputs.node.receive(topic, message.payload, time.monotonic())
                 if inputs.node.past:
-                    self._keep_past(inputs)
+                    self._buffer_historical(inputs)
             await pause(0)
 
-    def _keep_past(self, inputs: NodeInputs) -> None:
+    def _buffer_historical(self, inputs: NodeInputs) -> None:
         """Buffers a node's historical values until the next sample.
 
         Values that have no time, or find no room, are logged as dropped.
@@ -164,7 +164,7 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
             request = encode([Metric(REBIRTH, DataType.BOOLEAN, True)])
             await broker.publish(str(Topic(node.id, "NCMD")), request)
 
-    async def _follow(self) -> None:
+    async def _refresh_inputs(self) -> None:
         """Rereads the sensors' settings, and logs the problems of each node's inputs.
 
         It logs them only once the node's set of metrics has not changed for SETTLE_SECONDS.
@@ -184,7 +184,7 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
             self.served &= self._directory.sensors.keys()
             await pause(min(self.interval, SETTINGS_SECONDS))
 
-    def _note_of(self, node: str, action: str, message: str) -> None:
+    def _note_for_node(self, node: str, action: str, message: str) -> None:
         """Records an incident for the sensors that an edge node feeds."""
         self.note_for(self._inputs[node].sensors, action, message)
 
@@ -200,9 +200,9 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
                 inputs.follow(self._directory)
                 sample += inputs.sample(tick, self.hold)
             self.add(sample)
-            self._release_past(tick)
+            self._queue_historical(tick)
 
-    def _release_past(self, before: int) -> None:
+    def _queue_historical(self, before: int) -> None:
         """Queues the buffered historical values that are older than `before` to be stored.
 
         Values dated too far in the future are queued too, and the rest stay buffered.

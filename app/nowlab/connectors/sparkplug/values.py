@@ -21,14 +21,14 @@ def is_usable(metric: Proto) -> bool:
     for key, flag in zip(metric.properties.keys, metric.properties.values, strict=False):
         if key.lower() == b"quality":
             with suppress(InvalidError):
-                return not flag.is_null and is_good(_plain(flag), "sparkplug")
+                return not flag.is_null and is_good(_value_field(flag), "sparkplug")
             return False
     return True
 
 
 def number_of(metric: Proto, datatype: int) -> float:
     """Returns a metric's value as a float, or NaN if it is no number or does not fit `datatype`."""
-    field, value = metric.WhichOneof("value"), _plain(metric)
+    field, value = metric.WhichOneof("value"), _value_field(metric)
     if datatype not in _NUMERIC:
         return math.nan
     if isinstance(value, int) and field in _FIELD_BITS:
@@ -38,7 +38,7 @@ def number_of(metric: Proto, datatype: int) -> float:
 
 def text_of(metric: Proto, datatype: int) -> str | None:
     """Returns a metric's text if its type is String or Text, and otherwise None."""
-    return as_text(_plain(metric)) if datatype in (DataType.STRING, DataType.TEXT) else None
+    return as_text(_value_field(metric)) if datatype in (DataType.STRING, DataType.TEXT) else None
 
 
 def has_no_number(metric: Proto, datatype: int) -> bool:
@@ -48,7 +48,7 @@ def has_no_number(metric: Proto, datatype: int) -> bool:
     return datatype not in _NUMERIC
 
 
-def _plain(holder: Proto) -> object:
+def _value_field(holder: Proto) -> object:
     """Returns whichever value field of a metric or a property is set, with bytes as text."""
     field = holder.WhichOneof("value")
     value = getattr(holder, field) if field else None

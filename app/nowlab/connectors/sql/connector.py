@@ -17,7 +17,7 @@ from nowlab.services.sources.result_polling import known_sources
 class SqlConnector(PollingConnector):
     def __init__(self, settings: SqlSettings, database: SqlDatabase, ingest: EventIngest) -> None:
         self._settings, self._database, self._named = settings, database, False
-        numbered = zip(settings.readings, self._names(), strict=False)
+        numbered = zip(settings.readings, self._source_names(), strict=False)
         readings = [SqlReadings(database, settings, *one) for one in numbered]
         results = [SqlResults(database, settings, one, settings.label) for one in settings.results]
         super().__init__(ingest, settings, readings, results)
@@ -30,11 +30,13 @@ class SqlConnector(PollingConnector):
         if not self._named:
             with self.ingest.context.database.read() as connection:
                 sensors = dict.fromkeys(one.sensor for one in self._settings.results)
-                self.use_results([one for name in sensors for one in self._of(connection, name)])
+                self.use_results(
+                    [one for name in sensors for one in self._result_sources(connection, name)]
+                )
             self._named = True
         super().register()
 
-    def _of(self, connection: Connection, sensor: str) -> Iterator[SqlResults]:
+    def _result_sources(self, connection: Connection, sensor: str) -> Iterator[SqlResults]:
         """Yields a lab-result source for each of a sensor's queries, under its stored name.
 
         An unchanged query is matched to its name by hash; an edited or new one gets a leftover or
@@ -43,7 +45,7 @@ class SqlConnector(PollingConnector):
         settings, edited = self._settings, []
         known = known_sources(connection, sensor)
         free = {one.actor: one.digest for one in known if one.connector == self.label}
-        unused = (name for name in self._names() if all(one.actor != name for one in known))
+        unused = (name for name in self._source_names() if all(one.actor != name for one in known))
         for query in (one for one in settings.results if one.sensor == sensor):
             digest = digest_of(settings, query)
             if actor := next((name for name in free if free[name] == digest), None):
@@ -54,7 +56,7 @@ class SqlConnector(PollingConnector):
         for query, actor in zip(edited, chain(free, unused), strict=False):
             yield SqlResults(self._database, settings, query, actor)
 
-    def _names(self) -> Iterator[str]:
+    def _source_names(self) -> Iterator[str]:
         """Yields endless names for the connector's sources: LABEL, LABEL (2), LABEL (3), ..."""
         label = self._settings.label
         return chain([label], (f"{label} ({number})" for number in count(2)))

@@ -75,7 +75,9 @@ class SqlDatabase:
             )
             raise InvalidError(f"{error}. Install {remedy}.") from None
         except (TypeError, ValueError) as error:
-            raise InvalidError(f"The url has a wrong option: {self._cause(error)}") from None
+            raise InvalidError(
+                f"The url has a wrong option: {self._masked_error_text(error)}"
+            ) from None
 
     def run(self, query: Executable, params: Mapping[str, Any], read: Reader[Answer]) -> Answer:
         """Runs a query, and returns `read(column names, pages of rows)`, which may stop early.
@@ -89,7 +91,11 @@ class SqlDatabase:
         running = start_thread(lambda: self._run(query, params, read, connected))
         if wait([running], self._timeout.total_seconds() + GRACE_SECONDS).not_done:
             self._hung.append(running)
-            raise self._late() if connected.is_set() else SourceAwayError("It does not answer.")
+            raise (
+                self._timeout_error()
+                if connected.is_set()
+                else SourceAwayError("It does not answer.")
+            )
         return running.result()
 
     def _run(
@@ -110,7 +116,7 @@ class SqlDatabase:
         try:
             with self._engine.connect() as connection:
                 connected.set()
-                self._restrict(connection, deadline)
+                self._make_read_only(connection, deadline)
                 rows = self._execute(connection, query, params)
                 cursor = rows.cursor
                 try:
@@ -123,10 +129,10 @@ class SqlDatabase:
             raise
         except Exception as error:  # drivers raise all kinds
             if not connected.is_set() or getattr(error, "connection_invalidated", False):
-                raise SourceAwayError(self._cause(error)) from None
+                raise SourceAwayError(self._masked_error_text(error)) from None
             if time.monotonic() >= deadline:
-                raise self._late() from None
-            raise SourceError(f"The query failed: {self._cause(error)}") from None
+                raise self._timeout_error() from None
+            raise SourceError(f"The query failed: {self._masked_error_text(error)}") from None
 
     def _execute(
         self, connection: Connection, query: Executable, params: Mapping[str, Any]
@@ -144,7 +150,7 @@ class SqlDatabase:
             self._in_binary[str(query)] = types <= _SAME_IN_BINARY
         return rows
 
-    def _restrict(self, connection: Connection, deadline: float) -> None:
+    def _make_read_only(self, connection: Connection, deadline: float) -> None:
         """Makes the connection read-only and limits its time, as far as its database allows."""
         dialect, seconds = connection.dialect, self._timeout.total_seconds()
         kind = "mariadb" if getattr(dialect, "is_mariadb", False) else dialect.name
@@ -160,17 +166,17 @@ class SqlDatabase:
         """Yields the pages of rows, and raises SourceTimeoutError once the deadline has passed."""
         for page in pages:
             if time.monotonic() > deadline:
-                raise self._late()
+                raise self._timeout_error()
             yield page
 
-    def _late(self) -> SourceTimeoutError:
+    def _timeout_error(self) -> SourceTimeoutError:
         """Returns the error to raise for a query that took longer than the timeout."""
         return SourceTimeoutError(
             f"The query took more than {format_duration(self._timeout)}. "
             "Index the column that it compares with :since, or raise timeout."
         )
 
-    def _cause(self, error: Exception) -> str:
+    def _masked_error_text(self, error: Exception) -> str:
         """Returns the first line of the driver's error message, with secrets masked."""
         message = str(getattr(error, "orig", None) or error) or type(error).__name__
         for secret in self._secrets:

@@ -49,15 +49,15 @@ class SqlResults:
         cells = self._query.run(since or 0, LATEST, zone, _named_cells) or []
         versions: dict[str, list[tuple[int, ResultRow | str]]] = {}
         for one in cells:
-            changed = _changed(one.get("changed"), zone)
+            changed = _parse_changed(one.get("changed"), zone)
             name = _text(one["id"])
             try:
-                row: ResultRow | str = _row(name, one, zone)
+                row: ResultRow | str = _parse_row(name, one, zone)
             except InvalidError as error:
                 row = error.detail
             key = name if name and name.isprintable() else f"of {one['time']!s:.40}"
             versions.setdefault(key, []).append((changed, row))
-        latest = {name: _latest(own) for name, own in versions.items()}
+        latest = {name: _last_changed_row(own) for name, own in versions.items()}
         present, changes = now(), (changed for own in versions.values() for changed, _ in own)
         return ResultRows(
             [row for row in latest.values() if isinstance(row, ResultRow)],
@@ -83,7 +83,7 @@ def _named_cells(names: list[str], pages: Iterator[Page]) -> list[dict[str, Any]
     return rows
 
 
-def _latest(versions: list[tuple[int, ResultRow | str]]) -> ResultRow | str:
+def _last_changed_row(versions: list[tuple[int, ResultRow | str]]) -> ResultRow | str:
     """Returns the row of one id that changed last, or a message if it is unusable or not unique.
 
     Each version is (time of change, row or problem). An audit table has several for an id.
@@ -93,7 +93,7 @@ def _latest(versions: list[tuple[int, ResultRow | str]]) -> ResultRow | str:
     return rows.pop() if len(rows) == 1 else "Rows that differ have this id, and none is the last."
 
 
-def _row(name: str, cells: dict[str, Any], zone: ZoneInfo) -> ResultRow:
+def _parse_row(name: str, cells: dict[str, Any], zone: ZoneInfo) -> ResultRow:
     """Parses a row into the lab result with the id `name`. Raises InvalidError if unusable."""
     if not name or not name.isprintable():
         raise InvalidError("It has no usable id.")
@@ -102,17 +102,17 @@ def _row(name: str, cells: dict[str, Any], zone: ZoneInfo) -> ResultRow:
         value = float(value)
     elif not isinstance(value, int | float | None):
         value = _text(value)
-    retracted = _flag(cells.get("retracted"))
+    retracted = _parse_retracted(cells.get("retracted"))
     if retracted or value is None:  # its other cells no longer matter, and may be blank
         with suppress(InvalidError):
-            return ResultRow(name, _instant(cells, "time", zone), value, retracted=retracted)
+            return ResultRow(name, _parse_time(cells, "time", zone), value, retracted=retracted)
         return ResultRow(name, None, None, retracted=retracted)
-    time, end = _instant(cells, "time", zone), _instant(cells, "end", zone)
+    time, end = _parse_time(cells, "time", zone), _parse_time(cells, "end", zone)
     source, batch = (_text(cells[key]) if key in cells else None for key in ("source", "batch"))
     return ResultRow(name, time, value, end or time if "end" in cells else None, source, batch)
 
 
-def _instant(cells: dict[str, Any], key: str, zone: ZoneInfo) -> int | None:
+def _parse_time(cells: dict[str, Any], key: str, zone: ZoneInfo) -> int | None:
     """Parses the cell `key` into UTC microseconds, or None if blank. Raises InvalidError if bad.
 
     A local time that occurs twice is read as the first, as in a file.
@@ -124,14 +124,14 @@ def _instant(cells: dict[str, Any], key: str, zone: ZoneInfo) -> int | None:
     return plausible(instants[0], key)
 
 
-def _changed(cell: Any, zone: ZoneInfo) -> int:
+def _parse_changed(cell: Any, zone: ZoneInfo) -> int:
     """Parses a row's time of last change into UTC microseconds, or returns 0 if it is unusable."""
     with suppress(InvalidError):
         return (instants_of(cell, zone, "changed") or (0, 0))[0]
     return 0
 
 
-def _flag(cell: Any) -> bool:
+def _parse_retracted(cell: Any) -> bool:
     """Parses a `retracted` cell (a bit, number or yes/no word) as a boolean, or raises."""
     if isinstance(cell, bytes):  # MySQL's BIT
         return any(cell)

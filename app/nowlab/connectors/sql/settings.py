@@ -91,6 +91,7 @@ class SqlSettings(PollingSettings):
 
     @property
     def label(self) -> str:
+        """Returns the connector's `name`, or else its database's URL without credentials."""
         url = self._address
         port = f":{url.port}" if url.port else ""
         return (
@@ -108,13 +109,13 @@ class SqlSettings(PollingSettings):
             super()._require(given, needed)
 
     @model_validator(mode="after")
-    def _usable(self, info: ValidationInfo) -> Self:
+    def _check_and_build_url(self, info: ValidationInfo) -> Self:
         """Checks the settings, and builds the URL with its driver, user and full SQLite path."""
         if not self.results and not self.readings:
             raise ValueError("add a table [[sql.results]] or [[sql.readings]]")
         if self.certificate or self.max_age:
             raise ValueError("it takes no max_age, and certificates only as options of its url")
-        url = _parsed(self.url.get_secret_value())
+        url = _parse_url(self.url.get_secret_value())
         password = self.password.get_secret_value() if self.password else None
         url = url.set(_DRIVERS.get(url.drivername), self.username, password)
         if url.get_backend_name() == "sqlite" and not url.query:
@@ -124,7 +125,7 @@ class SqlSettings(PollingSettings):
         return self
 
 
-def _parsed(given: str) -> URL:
+def _parse_url(given: str) -> URL:
     """Parses a database URL. Raises ValueError, without quoting the URL, if it is malformed."""
     try:
         url = make_url(given.strip())

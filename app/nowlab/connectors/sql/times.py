@@ -35,7 +35,7 @@ class TimeForm(NamedTuple):
 
         One odd row thus cannot make all the others bad.
         """
-        forms = Counter(filter(None, map(_form, cells)))
+        forms = Counter(filter(None, map(_format_of, cells)))
         return max(forms, key=forms.__getitem__, default=None)
 
     def bound(self, instant: int, zone: ZoneInfo, outward: int) -> Any:
@@ -65,9 +65,9 @@ class TimeForm(NamedTuple):
         found = np.full(len(cells), NO_TIME)
         for row, cell in enumerate(cells):
             with suppress(TypeError, ValueError):
-                found[row] = self._micros([cell if self.unit or self.separator else _moment(cell)])[
-                    0
-                ]
+                found[row] = self._micros(
+                    [cell if self.unit or self.separator else _as_datetime(cell)]
+                )[0]
         return found
 
     def _micros_of_runs(self, cells: Sequence[Any]) -> Ints:
@@ -97,30 +97,30 @@ def instants_of(cell: Any, zone: ZoneInfo, column: str) -> tuple[int, int] | Non
 
     The two differ only for a local time that occurs twice, when the clocks go back.
     """
-    if unit := _unit(cell):
+    if unit := _guess_time_unit(cell):
         return round(float(cell) * unit), round(float(cell) * unit)
-    moment = _moment(cell)
+    moment = _as_datetime(cell)
     return readings_of(moment, zone, column) if moment else None
 
 
-def _form(cell: Any) -> TimeForm | None:
+def _format_of(cell: Any) -> TimeForm | None:
     """Returns the format in which one cell writes its time, or None if the cell is no time."""
-    if unit := _unit(cell):
+    if unit := _guess_time_unit(cell):
         return TimeForm(UTC, unit=unit)
-    if (moment := _moment(cell)) is None:
+    if (moment := _as_datetime(cell)) is None:
         return None
     if not isinstance(cell, str):
         return TimeForm(moment.tzinfo and UTC)
     return TimeForm(moment.tzinfo, "T" if "T" in cell else " ")
 
 
-def _unit(cell: Any) -> float:
+def _guess_time_unit(cell: Any) -> float:
     """Returns the microseconds in a numeric time's unit, judged by its size, or else 0."""
     is_number = isinstance(cell, int | float | Decimal) and not isinstance(cell, bool)
     return next((unit for below, unit in _UNITS if is_number and 0 < float(cell) < below), 0)
 
 
-def _moment(cell: Any) -> datetime | None:
+def _as_datetime(cell: Any) -> datetime | None:
     """Returns a date, a datetime or ISO 8601 text as a datetime, and None for anything else."""
     if isinstance(cell, str):
         with suppress(ValueError):

@@ -31,6 +31,7 @@ _LINES_IN_A_CELL = 100
 
 
 def open_text(path: Path, encoding: str | None) -> Grid:
+    """Opens a CSV or TSV file as a grid of text cells, detecting its encoding and separator."""
     encoding = encoding or _encoding_of(path)
     with _open(path, encoding) as file:
         sample = next(_pieces(file, _SAMPLE_BYTES), "")
@@ -49,6 +50,7 @@ def open_text(path: Path, encoding: str | None) -> Grid:
 
 
 def _encoding_of(path: Path) -> str:
+    """Guesses a file's text encoding from its first bytes, preferring UTF-8."""
     with path.open("rb") as file:
         sample = file.read(_SAMPLE_BYTES) + file.readline(limits.LINE_CHARACTERS)
         sample += file.read(len(sample) % 2 if b"\0" in sample else 0)  # whole UTF-16 units
@@ -107,6 +109,7 @@ def _separator_of(sample: str) -> str:
 
 
 def _chunks(path: Path, encoding: str, separator: str, width: int) -> Iterator[pl.DataFrame]:
+    """Yields a text file's rows as frames of strings, each row with its line number."""
     # Each column of a piece costs a few calls, however short it is, so wide files take longer ones.
     line, size = 1, _PIECE_CHARACTERS * min(1 + width // 30, 4)
     with _open(path, encoding) as file:
@@ -144,6 +147,7 @@ def _parse_with_polars(piece: str, separator: str, width: int) -> pl.DataFrame |
 
 
 def _parse_with_csv(piece: str, separator: str, first: int) -> Iterator[tuple[int, list[str]]]:
+    """Yields (line number, cells) for each row of a text that begins on line `first`."""
     lines = io.StringIO(piece).readlines()
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start = 0

@@ -16,6 +16,7 @@ _LIST = r"^\s*[\[{]\s*(?i:[-+.0-9]|nan|null|none)[^\[{]*[\]}]\s*$"
 
 
 def spread_typed_lists(scan: pl.LazyFrame) -> pl.LazyFrame:
+    """Splits each column of numeric lists, such as spectra, into one column for each position."""
     schema, columns = scan.collect_schema(), list[pl.Expr]()
     for at, (name, kind) in enumerate(schema.items()):
         column = pl.nth(at)
@@ -24,7 +25,7 @@ def spread_typed_lists(scan: pl.LazyFrame) -> pl.LazyFrame:
             length = _usual_length(scan.select(column.list.len()).collect().to_series())
             names = numbered_channels(name, length) if length else ()
             if names and schema.keys().isdisjoint(names):
-                columns += map(pl.Expr.alias, _places(column, length), names)
+                columns += map(pl.Expr.alias, _position_columns(column, length), names)
                 continue
         columns.append(column)
     limits.check(len(columns), limits.COLUMNS, "columns")
@@ -48,6 +49,7 @@ def spread_text_lists(grid: Grid) -> Grid:
         return grid
 
     def spread(frame: pl.DataFrame) -> pl.DataFrame:
+        """Splits the list columns of one chunk of rows, and numbers their titles."""
         limits.check(frame[LINE][-1] * (frame.width + added), limits.CELLS, "cells")
         columns, is_header = list[pl.Expr](), pl.col(LINE) == header[LINE][-1]
         for name in frame.columns[:-1]:
@@ -55,7 +57,9 @@ def spread_text_lists(grid: Grid) -> Grid:
                 columns.append(pl.col(name))
                 continue
             titles = numbered_channels(header[name][-1].strip(), lengths[name])
-            for title, place in zip(titles, _places(pl.col(name), len(titles)), strict=True):
+            for title, place in zip(
+                titles, _position_columns(pl.col(name), len(titles)), strict=True
+            ):
                 columns.append(pl.when(is_header).then(pl.lit(title)).otherwise(place))
         listed = frame.with_columns(map(_items, lengths))
         return listed.select(*(one.alias(str(at)) for at, one in enumerate(columns)), LINE)
@@ -81,7 +85,7 @@ def _usual_length(lengths: pl.Series) -> int:
     return length
 
 
-def _places(lists: pl.Expr, length: int) -> list[pl.Expr]:
+def _position_columns(lists: pl.Expr, length: int) -> list[pl.Expr]:
     """Returns a column for each position. A list of another length gives no numbers."""
     fits = lists.list.len() == length
     first, *rest = (

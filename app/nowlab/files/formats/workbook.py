@@ -35,6 +35,7 @@ def open_sheets(path: Path, wanted: str | None) -> dict[str, Grid]:
 
 
 def _sheets(content: bytes, wanted: str | None) -> dict[str, Grid]:
+    """Loads the `wanted` sheet of a workbook, or else all visible ones, as grids by name."""
     book = fastexcel.read_excel(content)  # given a path, it would go by the name
     names = [
         name for name in book.sheet_names if wanted is None or tag_key(name) == tag_key(wanted)

@@ -19,6 +19,7 @@ _PIECE_BYTES = 2**20
 
 
 def check_workbook_size(content: bytes) -> None:
+    """Raises FileError if an XLSX workbook would take too much memory to load."""
     limits.check(content.count(_DIRECTORY_ENTRY), limits.WORKBOOK_PARTS, "parts")
     with ZipFile(io.BytesIO(content)) as archive:
         parts = archive.infolist()
@@ -43,6 +44,7 @@ def check_workbook_size(content: bytes) -> None:
 def _parse(
     archive: ZipFile, part: ZipInfo, counter: "_SizeCounter", sheets: "_SheetList | None" = None
 ) -> None:
+    """Streams one XML file of a workbook through `sheets` if given, and else through `counter`."""
     parser = expat.ParserCreate()
     parser.buffer_text = True
     parser.StartDoctypeDeclHandler = _refuse_doctype
@@ -86,6 +88,7 @@ class _SheetList:
         self._sheets = 0
 
     def start(self, name: str, attributes: dict[str, str]) -> None:
+        """Handles an opening XML tag: notes each sheet, and the file that it points to."""
         if _local(name) == "sheet":
             self._sheets += 1
             limits.check(self._sheets, limits.WORKBOOK_SHEETS, "sheets")
@@ -127,6 +130,7 @@ class _SizeCounter:
         limits.check(self.bytes, limits.WORKBOOK_BYTES, "bytes after decompression")
 
     def start(self, name: str, attributes: dict[str, str]) -> None:
+        """Handles an opening XML tag: counts cells and shared strings against the limits."""
         name = _local(name)
         if name == "c":
             self._move_to(attributes.get("r", ""))
@@ -155,6 +159,7 @@ class _SizeCounter:
             self.index += text
 
     def end(self, name: str) -> None:
+        """Handles a closing XML tag: adds the size of the shared string that a cell refers to."""
         if self.index is not None:
             at = int(self.index or 0)  # the loader takes an empty one for the first string
             self.add_bytes(self.string_bytes[at] if 0 <= at < len(self.string_bytes) else 0)
@@ -177,6 +182,7 @@ class _SizeCounter:
             limits.check(columns, limits.WORKBOOK_COLUMNS, "columns in all its sheets")
 
     def _move_to(self, reference: str) -> None:
+        """Sets the present row and column from a reference such as "B7", or steps right."""
         letters = reference.rstrip("0123456789")
         if not letters:
             self.column += 1

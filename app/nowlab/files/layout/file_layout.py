@@ -111,6 +111,7 @@ class FileLayout:
             self._give_role(*term.rpartition("=")[::2], "roles")
 
     def _give_role(self, name: str, text: str, option: str) -> None:
+        """Gives the columns called `name` a role that is written as "quality of TI1" or "id"."""
         role, _, owner = text.strip().partition(" of ")
         if not name or role.lower() not in ROLES:
             message = f"Write roles as COLUMN=ROLE, where ROLE is one of: {', '.join(ROLES)}."

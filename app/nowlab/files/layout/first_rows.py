@@ -26,6 +26,7 @@ class FirstRows:
 
     @classmethod
     def of(cls, grid: Grid) -> "FirstRows":
+        """Classifies each cell of a file's first rows as blank, number, date, time or word."""
         frame = grid.first_rows.drop(LINE)
         cells = stripped(pl.concat(frame.get_columns(), rechunk=True))
         readings = parse_roughly(cells)

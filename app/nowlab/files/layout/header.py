@@ -49,7 +49,10 @@ def find_header(first_rows: FirstRows, expected: Set[str], named: bool) -> Heade
         return Header(blank, blank, blank, None, start)
     dated = body.mostly(body.is_date | body.is_time_of_day)
     used, valued = body.used, body.used & ~dated
-    chosen = max(rows, key=lambda r: (*_score(rows[r], first_rows.is_word[r], valued, expected), r))
+    chosen = max(
+        rows,
+        key=lambda r: (*_header_row_score(rows[r], first_rows.is_word[r], valued, expected), r),
+    )
     # Rows of numbers above the first time are data whose time is unreadable.
     while (
         start - 1 > chosen
@@ -64,7 +67,7 @@ def find_header(first_rows: FirstRows, expected: Set[str], named: bool) -> Heade
     titles = list(rows[chosen])
     for at in (at for at, name in enumerate(rows[chosen]) if not name and used[at]):
         titles[at] = _fallback_name(at, rows[chosen], below + above[-1:], dated)
-    _tell_apart(titles, above, below, valued, expected)
+    _make_titles_distinct(titles, above, below, valued, expected)
     below += [cells for cells in above if cells[0] in names.UNIT]
     return Header(titles, _units(rows[chosen], below, valued), rows[chosen], chosen, start)
 
@@ -117,7 +120,9 @@ def _names_are_numbers(first_rows: FirstRows, top: int, start: int) -> bool:
     return bool(apart or (row.is_word[0] & numeric).any())
 
 
-def _score(row: Row, is_word: Bools, valued: Bools, expected: Set[str]) -> tuple[int, ...]:
+def _header_row_score(
+    row: Row, is_word: Bools, valued: Bools, expected: Set[str]
+) -> tuple[int, ...]:
     """Scores how much a row looks like tag names. `valued` marks the columns that hold values."""
     cells = [cell for cell, wanted in zip(row, valued, strict=True) if wanted and cell]
     names_a_time = any(cell in names.TIME or cell in names.DRAWN for cell in row)
@@ -147,6 +152,7 @@ def _is_unit(cell: str) -> bool:
 
 
 def _units(written: Row, below: list[Row], valued: Bools) -> Row:
+    """Returns each column's unit, from brackets in its title or from the header rows `below`."""
     units = [unit_in(cell) if without_brackets(cell) != cell else "" for cell in written]
     for row in below:
         cells = [cell for cell, wanted in zip(row, valued, strict=True) if wanted and cell]
@@ -156,7 +162,7 @@ def _units(written: Row, below: list[Row], valued: Bools) -> Row:
     return units
 
 
-def _tell_apart(
+def _make_titles_distinct(
     titles: Row, above: list[Row], below: list[Row], valued: Bools, expected: Set[str]
 ) -> None:
     """Makes repeated titles distinct, in place, by adding the text of another header row."""
@@ -172,6 +178,7 @@ def _tell_apart(
         options += [([row[at] for at in repeated], False) for row in below]
 
     def rank(option: tuple[Row, bool]) -> tuple[int, ...]:
+        """Rates a header row by how many titles it makes distinct, then by its likeness to tags."""
         cells = option[0]
         return (
             len(set(zip(own, cells, strict=True))),

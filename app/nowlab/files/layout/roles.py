@@ -22,6 +22,7 @@ _EXPORTED = {"id", "time", "arrived", "batch", "value", "qualifier", "state", "s
 
 
 def find_layout(grid: Grid, options: ReadOptions, expected: Set[str]) -> FileLayout:
+    """Finds a file's header, and gives each column its role, such as time, value or quality."""
     if grid.first_rows.is_empty():
         raise FileError("The file is empty.")
     if len(grid.cells_in_line) > 1 and max(grid.cells_in_line) == 1:
@@ -31,7 +32,7 @@ def find_layout(grid: Grid, options: ReadOptions, expected: Set[str]) -> FileLay
         grid = transposed(grid)
         first_rows = FirstRows.of(grid)
     header = find_header(first_rows, expected, grid.named)
-    titles = [_as_expected(as_typed(name), expected) for name in header.names]
+    titles = [_expected_tag_in(as_typed(name), expected) for name in header.names]
     layout = FileLayout(grid, header, first_rows[header.start :], titles, options, expected)
     if set(titles) >= _EXPORTED:
         known = {*_EXPORTED, "end", "source"} - {"state", "superseded"}
@@ -42,8 +43,8 @@ def find_layout(grid: Grid, options: ReadOptions, expected: Set[str]) -> FileLay
         titles[titles.index("value")] = EXPORTED_RESULTS
     sources = find_time_sources(layout)
     end = find_end(layout, sources)
-    _take_labels(layout, dated=bool(sources))
-    _take_values(layout)
+    _assign_row_id_roles(layout, dated=bool(sources))
+    _assign_value_roles(layout)
     assign_time_sources(layout, sources, end)
     return layout
 
@@ -56,7 +57,7 @@ def _dates_run_across(first_rows: FirstRows) -> bool:
     return bool(above_numbers.sum(axis=1).max() >= 3)
 
 
-def _as_expected(title: str, expected: Set[str]) -> str:
+def _expected_tag_in(title: str, expected: Set[str]) -> str:
     """Returns the expected tag in a title such as "TI1 [°C]" or "TI1 ValueY", else the title."""
     bare = _bare(title)
     return bare if tag_key(title) not in expected and tag_key(bare) in expected else title
@@ -66,14 +67,16 @@ def _bare(title: str) -> str:
     return re.sub(r"(?i)[ ._]valuey?$", "", without_brackets(title))
 
 
-def _best(layout: FileLayout, role: str, kind: NamePatterns, among: Sequence[int]) -> int | None:
+def _best_column_for(
+    layout: FileLayout, role: str, kind: NamePatterns, among: Sequence[int]
+) -> int | None:
     """Returns the column that has this role, or else the free one whose title fits it best."""
     ranks = {at: rank for at in among if (rank := kind.rank(layout.titles[at])) is not None}
     fitting = sorted((at for at in ranks if at not in layout.roles), key=ranks.__getitem__)
     return next(iter(layout.columns(role) + fitting), None)
 
 
-def _take_labels(layout: FileLayout, dated: bool) -> None:
+def _assign_row_id_roles(layout: FileLayout, dated: bool) -> None:
     """Assigns the roles that identify a row: batch, id, series and elapsed time."""
     body, titles = layout.body, layout.titles
     other = [at for at in layout.free if layout.keys[at] not in layout.expected]
@@ -91,7 +94,7 @@ def _take_labels(layout: FileLayout, dated: bool) -> None:
         ("id", names.SAMPLE_ID, [at for at in other if not (body.numbers(at) % 1).any()]),
         ("elapsed", names.ELAPSED, [] if dated else uneven if layout.options.period else rising),
     ):
-        if (column := _best(layout, role, kind, among)) is not None:
+        if (column := _best_column_for(layout, role, kind, among)) is not None:
             layout.roles[column] = role
     for at in layout.free:
         counter = titles[at] in ("", "#") or titles[at] in names.COUNTER
@@ -102,9 +105,9 @@ def _take_labels(layout: FileLayout, dated: bool) -> None:
             layout.roles[at] = "series"
 
 
-def _take_values(layout: FileLayout) -> None:
+def _assign_value_roles(layout: FileLayout) -> None:
     """Assigns the value role, and the roles of quality, unit and source."""
-    long = _take_long_columns(layout)
+    long = _assign_long_file_roles(layout)
     body, titles = layout.body, layout.titles
     if not long and layout.header.row is None and not layout.columns("value"):
         raise FileError(NO_NAMES)
@@ -113,7 +116,7 @@ def _take_values(layout: FileLayout) -> None:
     rests = {at: (titles[at], split_title(titles[at], stems)[1]) for at in other}
     qualities = [at for at in other if any(part in names.QUALITY for part in rests[at])]
     textual = [at for at in other if not body.numbers(at).size]
-    if (source := _best(layout, "source", names.SOURCE, textual)) is not None:
+    if (source := _best_column_for(layout, "source", names.SOURCE, textual)) is not None:
         layout.roles[source] = "source"
     for at in other:
         # A lone column of numbers called Quality is more likely the product's than the reading's.
@@ -125,7 +128,7 @@ def _take_values(layout: FileLayout) -> None:
         elif titles[at] in names.REMARK:
             layout.roles[at] = "unused"
     layout.roles |= dict.fromkeys(layout.free, "unused" if long else "value")
-    attach_sides(layout, "quality")
+    attach_companion_columns(layout, "quality")
 
 
 def _names_plant_units(layout: FileLayout, column: int) -> bool:
@@ -135,7 +138,7 @@ def _names_plant_units(layout: FileLayout, column: int) -> bool:
     return several and not names.are_units(cells)
 
 
-def attach_sides(layout: FileLayout, *roles: str) -> None:
+def attach_companion_columns(layout: FileLayout, *roles: str) -> None:
     """Links each column of these roles, such as quality, to the value columns it applies to."""
     values, attached = layout.columns("value"), set[int]().union(*layout.beside.values())
     stems = stems_of(layout, values)
@@ -179,15 +182,15 @@ def split_title(title: str, stems: dict[str, int]) -> tuple[list[int], str]:
     return [], title
 
 
-def _take_long_columns(layout: FileLayout) -> bool:
+def _assign_long_file_roles(layout: FileLayout) -> bool:
     """Assigns the tag and value roles if the file has one reading a row, and tells if it has."""
     body, titles, free = layout.body, layout.titles, layout.free
     numeric = [at for at in free if body.numbers(at).size and titles[at] not in names.QUALITY]
-    value = _best(layout, "value", names.VALUE, numeric)
-    value = _best(layout, "value", names.VALUE, free) if value is None else value
+    value = _best_column_for(layout, "value", names.VALUE, numeric)
+    value = _best_column_for(layout, "value", names.VALUE, free) if value is None else value
     given = layout.columns("tag")
     sure = given or [at for at in free if layout.expected & set(map(tag_key, body.cells[:, at]))]
-    tag, listing = sure[0] if sure else _best(layout, "tag", names.TAG, free), sure
+    tag, listing = sure[0] if sure else _best_column_for(layout, "tag", names.TAG, free), sure
     if tag is None and len(numeric) == 1:
         listing = [at for at in free if _lists_tags(layout, at, layout.keys[numeric[0]] == "value")]
         tag = next(iter(listing), None)

@@ -22,12 +22,12 @@ def sheet_layout(sheets: dict[str, Grid], options: ReadOptions, expected: Set[st
             errors.append(error)
     if not layouts:
         raise errors[0] if errors else FileError("The workbook is empty.")
-    scores = {name: _score(layout, expected) for name, layout in layouts.items()}
+    scores = {name: _sheet_rank(layout, expected) for name, layout in layouts.items()}
     if options.sheet == ALL_SHEETS:
         timed = max(scores.values())[0]
         tables = {name: layouts[name] for name in layouts if scores[name][0] == timed}
         left = [name for name in sheets if name not in tables]
-        return find_layout(_joined(tables, left), options, expected)
+        return find_layout(_stack_sheets(tables, left), options, expected)
     best = [name for name in layouts if scores[name] == max(scores.values())]
     if len(best) > 1:
         raise FileError(
@@ -38,19 +38,19 @@ def sheet_layout(sheets: dict[str, Grid], options: ReadOptions, expected: Set[st
     return layouts[best[0]]
 
 
-def _score(layout: FileLayout, expected: Set[str]) -> tuple[bool, bool]:
+def _sheet_rank(layout: FileLayout, expected: Set[str]) -> tuple[bool, bool]:
     """Ranks a sheet: first by having times and numbers, then by having an expected tag."""
     tags = layout.body.cells[:, layout.columns("tag")].ravel().tolist() or layout.titles
     dated_numbers = bool(layout.time_sources) and bool(layout.body.is_number.any())
     return dated_numbers, not expected.isdisjoint(map(tag_key, tags))
 
 
-def _joined(tables: dict[str, FileLayout], left: list[str]) -> Grid:
+def _stack_sheets(tables: dict[str, FileLayout], left: list[str]) -> Grid:
     """Puts the other sheets' data rows below the first sheet, matched by name and unit."""
     (first_name, first), *others = tables.items()
-    places, parts = _places(first), list(first.grid.chunks())
+    places, parts = _grid_names(first), list(first.grid.chunks())
     for name, layout in others:
-        own = _places(layout)
+        own = _grid_names(layout)
         scales = [{source.scale for source in one.time_sources} for one in (first, layout)]
         if own.keys() != places.keys() or scales[0] != scales[1]:
             raise FileError(
@@ -65,7 +65,7 @@ def _joined(tables: dict[str, FileLayout], left: list[str]) -> Grid:
     return in_memory(pl.concat(parts, how="diagonal"), note, first.grid.serial_shift)
 
 
-def _places(layout: FileLayout) -> dict[tuple[str, str, int], str]:
+def _grid_names(layout: FileLayout) -> dict[tuple[str, str, int], str]:
     """Maps each column's title, unit and count of earlier namesakes to its name in the grid."""
     return {
         (key, layout.header.units[at], layout.keys[:at].count(key)): str(at)

@@ -48,6 +48,7 @@ def edge_of(title: str) -> str | None:
 
 
 def _numeric_source(layout: FileLayout, column: int) -> list[TimeSource]:
+    """Returns a numeric column as a time source if it holds times, such as 20240131, or else []."""
     cells = layout.body.cells[layout.body.is_number[:, column], column]
     if len(cells) and all(len(cell) in (8, 10, 12, 14) and parse_date(cell[:8]) for cell in cells):
         return [TimeSource(layout.titles[column], column)]
@@ -55,7 +56,7 @@ def _numeric_source(layout: FileLayout, column: int) -> list[TimeSource]:
     return [TimeSource(layout.titles[column], column, scale)] if scale else []
 
 
-def _part(layout: FileLayout, role: str, among: list[int]) -> list[int]:
+def _date_part_column(layout: FileLayout, role: str, among: list[int]) -> list[int]:
     """Returns the column for a date or time part such as "year", as a list of one or none."""
     titled = [at for at in among if layout.titles[at] in names.TIME_PARTS[role]]
     whole = [at for at in titled if not (layout.body.numbers(at) % 1).any()]
@@ -63,7 +64,12 @@ def _part(layout: FileLayout, role: str, among: list[int]) -> list[int]:
 
 
 def _calendar_source(layout: FileLayout) -> list[TimeSource]:
-    found = [at for role in ("year", "month", "day") for at in _part(layout, role, layout.free)]
+    """Returns the time source made of separate year, month and day columns, or else []."""
+    found = [
+        at
+        for role in ("year", "month", "day")
+        for at in _date_part_column(layout, role, layout.free)
+    ]
     name = ", ".join(layout.titles[at] for at in found)
     return [TimeSource(name, found[0], calendar=tuple(found))] if len(found) == 3 else []
 
@@ -88,13 +94,14 @@ def _with_time_of_day(source: TimeSource, layout: FileLayout, taken: set[int]) -
             parts = [(column, form)]
             for role in ("minute", "second", "millisecond")[0 if form == "hour" else 2 :]:
                 near = [c for c in columns if abs(c - parts[-1][0]) == 1 and c not in taken]
-                parts += [(c, role) for c in _part(layout, role, near)]
+                parts += [(c, role) for c in _date_part_column(layout, role, near)]
             taken.update(dict(parts))
             return replace(source, clock=tuple(parts))
     return source
 
 
 def has_time_of_day(source: TimeSource, layout: FileLayout) -> bool:
+    """Tells whether a time source gives times of day, and not only dates."""
     dates = layout.body.cells[layout.body.is_date[:, source.column], source.column]
     written = any(":" in re.sub(MIDNIGHT, "", cell) for cell in dates)
     counted = source.scale not in (None, "spreadsheet days")

@@ -12,7 +12,7 @@ from nowlab.files.times.timestamps import scale_of
 
 
 def find_end(layout: FileLayout, sources: list[TimeSource]) -> TimeSource | None:
-    """Returns the time source of composite samples' ends, or None. Keeps it from being a value."""
+    """Returns the columns that give composite samples' end times, or None. They are no values."""
     body, given = layout.body, layout.columns("end")
     if tag_key(layout.options.end_column or "") == NONE:
         layout.roles |= dict.fromkeys(given, "unused")
@@ -91,7 +91,7 @@ def _sample_time_rank(source: TimeSource) -> tuple[bool, ...]:
 def _side_by_side(
     layout: FileLayout, sources: list[TimeSource], values: list[int]
 ) -> dict[TimeSource | None, list[int]]:
-    """Maps side-by-side tables' time sources to value columns. Notes doubts in `layout.guessed`."""
+    """Maps each time column of side-by-side tables to its value columns, and notes any doubts."""
     sources = [one for one in sources if _can_time_a_table(layout, one)]
     if len(sources) < 2:
         return {}
@@ -103,7 +103,7 @@ def _side_by_side(
     for at, owner in zip(values, owners, strict=True):
         tables.setdefault(sources[owner], []).append(at)
     count = sum(
-        bool(one and (numeric & set(own) or _logs_words(layout, one, own[0])))
+        bool(one and (numeric & set(own) or _is_text_log(layout, one, own[0])))
         for one, own in tables.items()
     )
     paired = len(values) == len(tables) == len(sources) and len({c.name for c in sources}) == 1
@@ -115,7 +115,7 @@ def _side_by_side(
     return tables
 
 
-def _logs_words(layout: FileLayout, source: TimeSource, column: int) -> bool:
+def _is_text_log(layout: FileLayout, source: TimeSource, column: int) -> bool:
     """Tells whether a column of words is a table of its own, such as a log of grade changes."""
     key, filled = layout.keys[column], layout.body.filled
     named = layout.titles.count(source.name) > 1 or (key and key in tag_key(source.name))

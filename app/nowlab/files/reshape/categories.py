@@ -109,7 +109,11 @@ class CategoryReader:
             return table
         width = len(table.columns) + len(series)
         limits.check(len(table.times) * width, limits.CELLS, "cells once tags are columns")
-        own = {name: _as_logged(one, name).table() for one in series for name in one.columns}
+        own = {
+            name: _without_blanks_if_on_change(one, name).table()
+            for one in series
+            for name in one.columns
+        }
         held = [_at_times(one, table.times, stops) for one in own.values()]
         self._file.understood += [f"{name!r} holds the values of a category." for name in own]
         return replace(
@@ -125,7 +129,7 @@ class CategoryReader:
         return {code: self._texts[code] for code in np.unique(own.values).tolist() if is_code(code)}
 
 
-def _as_logged(series: TimeSeries, name: str) -> TimeSeries:
+def _without_blanks_if_on_change(series: TimeSeries, name: str) -> TimeSeries:
     """Drops a category's blank rows if it is logged only on change. Else they stay as gaps."""
     filled = series.columns[name].kinds[series.rows] != BLANK
     repeated = (filled[:-1] & filled[1:]).sum()

@@ -42,7 +42,7 @@ def _repeats(series: TimeSeries, name: str, by_batch: bool, as_results: bool = F
     return np.stack([rows[:-1][same], rows[1:][same]])
 
 
-def settle(
+def resolve_duplicates(
     file: ParsedFile, all_series: list[TimeSeries], by_batch: bool
 ) -> tuple[list[TimeSeries], dict[str, Table]]:
     """Applies the `duplicates` option, and warns of differing readings that share a time.
@@ -72,7 +72,7 @@ def settle(
             else:
                 whole[name] = series.only(name).table()
                 dropped = _repeats(series, name, by_batch)[int(keep == "first")]
-                series = _without(series, name, dropped)
+                series = _without_rows(series, name, dropped)
         settled.append(series)
     if examples:
         stays = f"An input keeps the {keep}. " if keep else ""
@@ -80,7 +80,8 @@ def settle(
     return settled, whole
 
 
-def _without(series: TimeSeries, name: str, rows: Ints) -> TimeSeries:
+def _without_rows(series: TimeSeries, name: str, rows: Ints) -> TimeSeries:
+    """Returns the series without the readings of the column `name` at these rows."""
     if len(series.columns) == 1:  # a blank would end a hold
         kept = ~np.isin(series.rows, rows)
         return replace(series, times=series.times[kept], rows=series.rows[kept])

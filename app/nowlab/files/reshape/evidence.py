@@ -28,15 +28,15 @@ _FEWEST_ROWS = 10  # with fewer, a measurement may look like an id or a flag by 
 _LONGEST_TURN = 7200 * SECOND  # of an analyser at one point; a grade runs for longer
 
 
-def _open_columns(file: ParsedFile, *roles: str) -> list[int]:
+def _undecided_columns(file: ParsedFile, *roles: str) -> list[int]:
     """Returns the columns with these roles that the caller has neither set nor asked for."""
     layout, known = file.layout, {*file.layout.expected, *file.wanted.named, *file.wanted.numeric}
     columns = (at for at in layout.columns(*roles) if at not in layout.given)
     return [at for at in columns if layout.keys[at] not in known]
 
 
-def _ask(file: ParsedFile, column: int, question: FileError, refuse: bool = True) -> None:
-    """Raises the question if the file has one value column, and else gives it as a warning."""
+def _raise_or_warn(file: ParsedFile, column: int, question: FileError, refuse: bool = True) -> None:
+    """Raises a question about a column's role if the file has one value column, or else warns."""
     if refuse and len(file.layout.columns("value")) == 1:
         raise question
     file.warn(str(question))
@@ -60,7 +60,9 @@ def question_about(file: ParsedFile, column: int, problem: str, rows: Ints | Boo
 def take_plain_roles(file: ParsedFile) -> None:
     """Gives unused columns the qualifier or unit role, and drops wrong series and source roles."""
     layout, single = file.layout, len(file.layout.columns("value")) == 1
-    for at in filter(file.words.__contains__, _open_columns(file, "unused", "series", "source")):
+    for at in filter(
+        file.words.__contains__, _undecided_columns(file, "unused", "series", "source")
+    ):
         name, cells = layout.names[at], file.words[at].values(file.chosen)
         signs = [cell for cell in cells if re.match("[<>≤≥](?!.*>$|[a-z]+>)", cell)]
         # A sign on every row, or one with a number, may be that of a specification.
@@ -74,14 +76,14 @@ def take_plain_roles(file: ParsedFile) -> None:
             layout.roles[at] = "qualifier"
         elif signs:
             advice = f"If it marks limits, set roles to {name}=qualifier, else to {name}=unused."
-            _ask(file, at, FileError(f"{name!r} holds {signs[0]!r}. {advice}", "roles"))
+            _raise_or_warn(file, at, FileError(f"{name!r} holds {signs[0]!r}. {advice}", "roles"))
         elif names.are_units(cells) and (single or names.mentions(name, names.UNIT)):
             layout.roles[at] = "unit"
 
 
-def finds_series(file: ParsedFile, all_series: list[TimeSeries]) -> bool:
-    """Gives the series role to a column that splits a tag, as by sample point. Tells if it did."""
-    layout, candidates = file.layout, _candidates(file, all_series)
+def assign_series_role(file: ParsedFile, all_series: list[TimeSeries]) -> bool:
+    """Looks for a column that splits a tag's rows, as by sample point. Tells if it found one."""
+    layout, candidates = file.layout, _series_candidates(file, all_series)
     tags = [(one, name) for one in all_series for name in one.columns if candidates]
     numeric = [(one, name) for one, name in tags if not one.columns[name].is_category]
     pairs = [(one, clashes(one, name, True, True)) for one, name in numeric]
@@ -101,11 +103,11 @@ def _caller_needs(file: ParsedFile, name: str) -> bool:
     return not file.layout.expected or file.is_wanted(name)
 
 
-def _candidates(file: ParsedFile, all_series: list[TimeSeries]) -> list[int]:
+def _series_candidates(file: ParsedFile, all_series: list[TimeSeries]) -> list[int]:
     """Returns the columns of words or codes that may split a tag, and puts them in `file.words`."""
     tags = {c.column: c for one in all_series for c in one.columns.values() if not c.is_category}
     found = {}
-    for at in _open_columns(file, "unused", "id", "value"):
+    for at in _undecided_columns(file, "unused", "id", "value"):
         cells, first = tags.get(at), file.layout.body.numbers(at)
         if at in file.words and (not cells or (file.words[at].is_switch and len(tags) > 1)):
             found[at] = file.words[at].by_key()
@@ -138,7 +140,7 @@ def _clash_verdict(
     for one, clashing in (pair for pair in pairs if pair[1].size):
         apart, codes = np.count_nonzero(np.diff(words.codes[clashing.T])), words.codes[one.rows]
         by_chance = not is_text and apart < _NEARLY_ALL * clashing.shape[1]
-        if apart and not by_chance and _recur(codes, one.times, is_text, is_id):
+        if apart and not by_chance and _values_recur(codes, one.times, is_text, is_id):
             unusual = codes != np.bincount(codes).argmax()
             told, rare = told + int(apart), rare + unusual.sum()
             explained += unusual[one.sharing_a_time].sum()
@@ -146,7 +148,7 @@ def _clash_verdict(
     return bool(told and explained >= _NEARLY_ALL * rare), doubtful, is_text, told
 
 
-def _recur(codes: Codes, times: Ints, is_text: bool, is_id: bool) -> bool:
+def _values_recur(codes: Codes, times: Ints, is_text: bool, is_id: bool) -> bool:
     """Tells whether a column's values come back at other times, as names do and ids do not."""
     moments, at_once = np.unique(times, return_inverse=True, return_counts=True)[1:]
     distinct = len(np.unique(codes))
@@ -175,7 +177,7 @@ def _splits_levels(file: ParsedFile, column: int, tags: list[tuple[TimeSeries, s
         near = near[cells.kinds[one.rows[near]] == NUMBER]
         rows, times = one.rows[near], one.times[near]
         values, codes = cells.values[rows], words.codes[rows]
-        turns = may_split and _takes_turns(codes, times, single and words.has_text)
+        turns = may_split and _is_cyclic(codes, times, single and words.has_text)
         alternates = turns and single and np.mean(np.diff(codes) != 0) >= _NEARLY_ALL
         if turns and _has_levels(values, codes):
             split.add(cells.column)
@@ -187,11 +189,11 @@ def _splits_levels(file: ParsedFile, column: int, tags: list[tuple[TimeSeries, s
     if split:
         layout.attach(column, "series", split)
     elif doubts:
-        _ask(file, column, *doubts[0])
+        _raise_or_warn(file, column, *doubts[0])
     return bool(split)
 
 
-def _takes_turns(codes: Codes, times: Ints, in_any_order: bool) -> bool:
+def _is_cyclic(codes: Codes, times: Ints, in_any_order: bool) -> bool:
     """Tells whether a column cycles through its values, row by row or in short and equal runs."""
     changes, counts = np.flatnonzero(np.diff(codes)), np.unique(codes, return_counts=True)[1]
     if len(changes) < 2 * len(counts) - 1 or not 0 < counts.max(initial=0) <= 0.8 * len(codes):
@@ -232,7 +234,7 @@ def warn_of_unused(file: ParsedFile, all_series: list[TimeSeries]) -> None:
     """Warns of the unused columns that vary, unless their titles say what they are."""
     layout, varying = file.layout, []
     timed = any(has_time_of_day(one, layout) for one in layout.tables if one)
-    for at in _open_columns(file, "unused"):
+    for at in _undecided_columns(file, "unused"):
         finer = not timed and has_time_of_day(TimeSource("", at), layout)  # than the rows' dates
         kinds = (names.ASIDES, names.GRADE, *([] if finer else [names.ANY_TIME]))
         codes = [file.words[at].codes[one.rows] for one in all_series if at in file.words]
@@ -249,7 +251,7 @@ def warn_of_unused(file: ParsedFile, all_series: list[TimeSeries]) -> None:
 def warn_of_doubtful_tags(file: ParsedFile, columns: Iterable[NumberCells]) -> None:
     """Warns of a wide file's value columns that may be batch numbers, ids or quality flags."""
     layout, values, doubtful = file.layout, file.layout.columns("value"), []
-    undecided, stems = set(_open_columns(file, "value")), stems_of(layout, values)
+    undecided, stems = set(_undecided_columns(file, "value")), stems_of(layout, values)
     # If the rows name their tags, as in a long file, only one of the columns may be their value.
     by_tag = any(names.TAG.rank(layout.titles[at]) == 0 for at in layout.columns("series"))
     for cells in (one for one in columns if one.column in undecided and len(values) > 1):

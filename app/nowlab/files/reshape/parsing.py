@@ -96,6 +96,7 @@ class ParsedFile:
         return [found.get(at) or self.words[at] for at in columns]
 
     def _chosen(self) -> Bools:
+        """Returns a mask of the rows that pass the `where` option and are not retracted."""
         chosen = np.ones(len(self.lines), np.bool_)
         for term in terms(self.options.where):
             name, equals, listed = term.partition("=")

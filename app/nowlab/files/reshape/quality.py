@@ -52,7 +52,10 @@ def _good_labels(file: ParsedFile, value: int) -> dict[int, list[bool]]:
     name, _, codes = (file.options.good_quality or "").rpartition("=")
     coded = [at for at in columns if layout.given.get(at) == "good_quality"]
     coded += [at for at in columns if codes and not name and any(listed_in(codes, labels[at]))]
-    good = {at: listed_in(codes, labels[at]) if at in coded else _known(file, at) for at in columns}
+    good = {
+        at: listed_in(codes, labels[at]) if at in coded else _kept_labels(file, at)
+        for at in columns
+    }
     in_words = any(label in names.GOOD for at in columns if good[at] for label in labels[at])
     for at in (at for at in columns if not good[at]):
         if coded or in_words:  # another column says the same
@@ -64,7 +67,7 @@ def _good_labels(file: ParsedFile, value: int) -> dict[int, list[bool]]:
     return {at: flags for at, flags in good.items() if flags}
 
 
-def _known(file: ParsedFile, column: int) -> list[bool]:
+def _kept_labels(file: ParsedFile, column: int) -> list[bool]:
     """Tells for each quality label if its readings are kept, or [] if unsure. Warns of odd ones."""
     layout, words, title = file.layout, file.words[column], file.layout.titles[column]
     parts = [[label, *re.split(r"[,;|/+()]| - ", label)] for label in words.labels]

@@ -32,13 +32,14 @@ def labels_by_table(clock: RowTimes) -> dict[TimeSource | None, dict[str, Any]]:
     found["lines"] = file.lines if layout.grid.named else None
     labels = {field: cells for field, cells in found.items() if cells is not None}
     tables = dict.fromkeys(layout.tables, labels)
-    if layout.window and (windows := _windows(clock, *layout.window)) is not None:
+    if layout.window and (windows := _composite_windows(clock, *layout.window)) is not None:
         before = [one for one in tables if one and one.column < layout.window[1].column]
         tables[[*(before or tables)][-1]] = labels | {"windows": windows}
     return tables
 
 
 def _arrivals(clock: RowTimes) -> Ints | None:
+    """Returns when each row's lab result was reported, in UTC, or None if the file does not say."""
     if (source := clock.file.layout.arrival) is None:
         return None
     try:
@@ -52,14 +53,14 @@ def _arrivals(clock: RowTimes) -> Ints | None:
         return None
 
 
-def _windows(clock: RowTimes, start: TimeSource, end: TimeSource) -> Ints | None:
+def _composite_windows(clock: RowTimes, start: TimeSource, end: TimeSource) -> Ints | None:
     """Returns each row's composite start and end as (rows, 2), or None if no row has an end."""
     layout, starts = clock.file.layout, clock.instants(start)
-    if layout.given.keys().isdisjoint(end.columns) and _is_of_another_thing(clock, start, end):
+    if layout.given.keys().isdisjoint(end.columns) and _is_not_sampling_window(clock, start, end):
         layout.roles |= dict.fromkeys(start.columns + end.columns, "unused")
         return None
     try:
-        ends = _ends(clock, start, end)
+        ends = _composite_ends(clock, start, end)
     except FileError as error:  # it concerns only lab results, which the file may not have
         clock.file.leave_out(end.column, str(error))
         ends = np.full(len(starts), UNCLEAR_TIME)
@@ -67,7 +68,7 @@ def _windows(clock: RowTimes, start: TimeSource, end: TimeSource) -> Ints | None
     return None if (ends == NO_TIME).all() else np.column_stack([starts, ends])
 
 
-def _ends(clock: RowTimes, start: TimeSource, end: TimeSource) -> Ints:
+def _composite_ends(clock: RowTimes, start: TimeSource, end: TimeSource) -> Ints:
     """Returns each composite's end. A bare time of day means the next such time after the start."""
     ends = clock.instants(end)
     if (ends != NO_TIME).all():
@@ -83,7 +84,7 @@ def _ends(clock: RowTimes, start: TimeSource, end: TimeSource) -> Ints:
     return np.where(written, np.where(clear, clock.in_utc(start, later), UNCLEAR_TIME), ends)
 
 
-def _is_of_another_thing(clock: RowTimes, start: TimeSource, end: TimeSource) -> bool:
+def _is_not_sampling_window(clock: RowTimes, start: TimeSource, end: TimeSource) -> bool:
     """Tells whether the start and end bound a report or an analysis, and not the sampling."""
     own, *others = clock.file.layout.tables
     if own is None or own in (start, end) or others:

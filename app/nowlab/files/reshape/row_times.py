@@ -30,7 +30,7 @@ def undated(layout: FileLayout) -> FileError | None:
     if layout.time_sources or (elapsed is not None and (period or _time_unit(layout, elapsed))):
         return None
     parts = "If the date is in parts, set roles, as in Y=year;M=month;D=day;H=hour."
-    parts = f"{_may_be_elapsed(layout)} {parts}".strip()
+    parts = f"{_elapsed_time_advice(layout)} {parts}".strip()
     if elapsed is None and layout.columns("tag"):
         return FileError(f"Each row names a tag, but no column holds dates. {parts}", "roles")
     advice = "the time between rows, or to the unit of the elapsed time, such as 1min"
@@ -38,7 +38,7 @@ def undated(layout: FileLayout) -> FileError | None:
     return None if period else FileError(message, "period")
 
 
-def _may_be_elapsed(layout: FileLayout) -> str:
+def _elapsed_time_advice(layout: FileLayout) -> str:
     """Returns advice that names the columns which may hold the elapsed time, or ""."""
     rising: list[str] = []
     for at in (at for at in layout.columns("value", "unused") if at not in layout.given):
@@ -70,7 +70,7 @@ class RowTimes:
     def times(self, source: TimeSource | None, series: Codes) -> Ints:
         """Returns each row's UTC time, or NO_TIME, and adds to the report how it was read."""
         if source is None:
-            return self._undated
+            return self._times_without_dates
         file, stamps = self.file, self.file.stamps[source]
         local, order = stamps.local_times(self._options.date_order, self._proven_orders)
         self.date_order = order if order in ORDER_NAMES else self.date_order
@@ -96,6 +96,7 @@ class RowTimes:
         return self.in_utc(source, self.local(source), series)
 
     def in_utc(self, source: TimeSource, local: Ints, series: Codes | None = None) -> Ints:
+        """Converts a column's local times to UTC by the `timezone` option."""
         stamps, zone = self.file.stamps[source], self._options.timezone
         if stamps.zone_name and zone is None:
             raise FileError(
@@ -123,6 +124,7 @@ class RowTimes:
         return timed
 
     def _warn_if_hour_repeats(self, local: Ints, series: Codes) -> None:
+        """Warns if an hour occurs twice, though clocks did not go back in the file's zone."""
         zone = self._options.timezone or "UTC"
         if found := repeated_hour(local, zone, series):
             row, example = found
@@ -135,7 +137,7 @@ class RowTimes:
             self.file.warn(self.file.zone_question)
 
     @cached_property
-    def _undated(self) -> Ints:
+    def _times_without_dates(self) -> Ints:
         """Returns times by the `period` option or elapsed time, else batch codes in their place."""
         file, layout, options = self.file, self.file.layout, self._options
         if refusal := undated(layout):
@@ -157,7 +159,7 @@ class RowTimes:
         """Returns each row's elapsed time or row count, and its unit. Warns of what it guessed."""
         file, layout, period = self.file, self.file.layout, self._options.period or timedelta(0)
         if (at := layout.column("elapsed")) is None:
-            if advice := _may_be_elapsed(layout):
+            if advice := _elapsed_time_advice(layout):
                 file.warn(advice)
             return np.arange(len(file.lines), dtype=float), period
         cells, name, unit = file.readings(at), layout.names[at], _time_unit(layout, at)

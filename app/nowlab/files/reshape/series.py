@@ -37,6 +37,7 @@ class TimeSeries:
         return replace(self, times=self.times[keep], rows=self.rows[keep], columns={name: cells})
 
     def table(self) -> Table:
+        """Converts the series to a table, and notes its censored values and bad readings."""
         values = np.empty((len(self.rows), len(self.columns)), order="F")  # it is used by column
         censored, bad = {}, {}
         for at, (name, unordered) in enumerate(self.columns.items()):

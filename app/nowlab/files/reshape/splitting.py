@@ -8,7 +8,7 @@ import numpy as np
 
 from nowlab.files import vocabulary as names
 from nowlab.files.formats import limits
-from nowlab.files.reshape.evidence import finds_series, question_about
+from nowlab.files.reshape.evidence import assign_series_role, question_about
 from nowlab.files.reshape.row_times import RowTimes
 from nowlab.files.reshape.series import TimeSeries
 from nowlab.files.times.sources import TimeSource
@@ -25,7 +25,7 @@ def split_rows(
     columns: dict[str, NumberCells],
     labels: dict[str, Any],
 ) -> list[TimeSeries]:
-    """Returns the time series of one table, and splits again whenever a series column is found."""
+    """Splits a table's rows into time series, by any column such as the sampling point."""
     file, layout, rows = clock.file, clock.file.layout, None
     unnamed = Categorical(np.zeros(len(file.lines), np.int32), [""])
     tags = next(iter(file.read_words(layout.columns("tag"))), unnamed)
@@ -49,11 +49,11 @@ def split_rows(
                 order = order[np.argsort(times[order], kind="stable")]
                 held = dict(zip(split, values, strict=True))
                 found.append(TimeSeries(times[order], order, own, labels, tag, held))
-        if file.options.split_by or not finds_series(file, found):
-            return _named(clock, found)
+        if file.options.split_by or not assign_series_role(file, found):
+            return _series_tag_name(clock, found)
 
 
-def _named(clock: RowTimes, all_series: list[TimeSeries]) -> list[TimeSeries]:
+def _series_tag_name(clock: RowTimes, all_series: list[TimeSeries]) -> list[TimeSeries]:
     """Prefixes a tag's name with its series, as in "Top C4", where that is needed or expected."""
     file, layout = clock.file, clock.file.layout
     owners: dict[str, list[TimeSeries]] = defaultdict(list)

@@ -10,10 +10,10 @@ import numpy as np
 
 from nowlab.conversion.tag_names import tag_key
 from nowlab.files import vocabulary as names
-from nowlab.files.layout.roles import attach_sides
+from nowlab.files.layout.roles import attach_companion_columns
 from nowlab.files.reshape.align import align, is_staggered
 from nowlab.files.reshape.categories import CategoryReader
-from nowlab.files.reshape.duplicates import settle
+from nowlab.files.reshape.duplicates import resolve_duplicates
 from nowlab.files.reshape.evidence import take_plain_roles, warn_of_doubtful_tags, warn_of_unused
 from nowlab.files.reshape.parsing import ParsedFile
 from nowlab.files.reshape.quality import apply_flags
@@ -30,6 +30,7 @@ _LOGGING_STOPPED = ("$RT_OFF$", "$RT_DIS$", "$RT_ERR$")  # WinCC's marks, writte
 
 
 def read_tags(file: ParsedFile, clock: RowTimes) -> Table:
+    """Turns a parsed file's value columns into one table of tags over time."""
     layout, categories, found = file.layout, CategoryReader(file), []
     columns = _value_columns(file, categories)
     for source, labels in labels_by_table(clock).items():
@@ -40,7 +41,7 @@ def read_tags(file: ParsedFile, clock: RowTimes) -> Table:
     warn_of_unused(file, found)
     warn_of_doubtful_tags(file, columns.values())
     stops = np.sort([time for one in found if one.tag in _LOGGING_STOPPED for time in one.times])
-    found = _of_long_file(file, categories, found) if layout.columns("tag") else found
+    found = _long_file_tags(file, categories, found) if layout.columns("tag") else found
     coded = [one.only(n) for one in found for n, cells in one.columns.items() if cells.is_category]
     numeric = [one for one in (_in_one_unit(file, one) for one in found) if one.columns]
     titles = [name for one in coded for name in one.columns]
@@ -77,7 +78,7 @@ def _value_columns(file: ParsedFile, categories: CategoryReader) -> dict[str, Nu
     file.read_words(at for at in values if at not in found and file.numbers[at].has_words)
     take_plain_roles(file)
     found |= {} if long else categories.columns(values)
-    attach_sides(layout, "qualifier", "unit", "series")
+    attach_companion_columns(layout, "qualifier", "unit", "series")
     by_key, named = dict[str, NumberCells](), {}
     for at, cells in sorted(found.items()):
         name = layout.titles[at] or layout.names[at]
@@ -103,7 +104,7 @@ def _holds_numbers(file: ParsedFile, cells: NumberCells) -> bool:
     return words is None or bool(count >= len(np.unique(words.codes[cells.kinds == WORD])))
 
 
-def _of_long_file(
+def _long_file_tags(
     file: ParsedFile, categories: CategoryReader, all_series: list[TimeSeries]
 ) -> list[TimeSeries]:
     """Returns a long file's tags of numbers or categories. Reports skipped rows and typos."""
@@ -148,13 +149,13 @@ def _table(file: ParsedFile, all_series: list[TimeSeries], stops: Ints) -> Table
     merged = replace(first, columns={n: c for one in all_series for n, c in one.columns.items()})
     staggered = one_clock and is_staggered(merged)
     if one_clock and not staggered:
-        (merged,), whole = settle(file, [merged], by_batch=True)
+        (merged,), whole = resolve_duplicates(file, [merged], by_batch=True)
         worded = [at for at in layout.columns("unused") if at in file.words]
         texts = {layout.names[at]: file.words[at].texts()[merged.rows] for at in worded}
         return replace(merged.table(), texts=texts, own_clock=whole)
     # Between its own scans, a tag's cells hold a filler such as #N/A.
     without = (BLANK, WORD) if staggered else () if first.tag else (BLANK,)
     apart = [one.only(name, without) for one in all_series for name in one.columns]
-    apart, whole = settle(file, apart, by_batch=False)
+    apart, whole = resolve_duplicates(file, apart, by_batch=False)
     table = align(file, apart, stops, hold=not staggered)
     return replace(table, own_clock={**table.own_clock, **whole})

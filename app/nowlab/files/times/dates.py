@@ -64,6 +64,7 @@ def parse_date(text: str) -> Days:
 
 
 def _day(year: str, month: str, day: str) -> int | None:
+    """Returns a date as days since 1970, or None if it is no date from 1950 to 2099."""
     if len(year) not in (2, 4) or len(month) > 2 or len(day) > 2:
         return None
     number = int(year) if len(year) == 4 else 1970 + (int(year) - 70) % 100
@@ -86,6 +87,7 @@ class DistinctDates:
         ]
 
     def possible_orders(self) -> list[str]:
+        """Returns the date orders, such as "dmy", under which all the dates make sense."""
         orders = [order for order in ORDERS if all(order in days for days, _, _ in self._ambiguous)]
         if "ymd" in orders:  # mistaking the day for a two-digit year puts the rows years apart
             orders = [order for order in orders if not self._years_apart(order)] or orders
@@ -123,6 +125,7 @@ class DistinctDates:
         return orders[0]
 
     def _require_valid(self, order: str) -> None:
+        """Raises FileError if a date is impossible in this order, such as "mdy"."""
         for days, text, line in self._ambiguous:
             if order not in days:
                 others = " or ".join(self.possible_orders())

@@ -55,6 +55,7 @@ class TimeSourceParser:
         self.stamps = TimestampParser(None if source.clock else source.scale)
 
     def add(self, chunk: pl.DataFrame) -> None:
+        """Parses a chunk's times, joining any separate columns of date and time of day."""
         source, cells = self._source, stripped(chunk[str(self._source.column)])
         if self._shift:
             cells = pl.Series(as_floats(cells) + self._shift, nan_to_null=True).cast(pl.String)
@@ -83,6 +84,7 @@ class TimeSourceParser:
 
 
 def _seconds(numbers: Floats, form: str) -> Floats:
+    """Converts a part of the time of day, in a `form` such as "hhmm" or "minute", to seconds."""
     numbers = np.clip(np.nan_to_num(numbers) if form == "millisecond" else numbers, -1, 1e6)
     if form in ("hhmm", "hhmmss"):
         digits = numbers * (100 if form == "hhmm" else 1)

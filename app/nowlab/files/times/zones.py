@@ -44,7 +44,7 @@ def to_utc(local: Ints, zone: str, lines: Ints, tags: Codes | None = None) -> In
     night_and_tag = (local[repeated] + DAY // 2) // DAY * 2**32 + codes
     for group in np.unique(night_and_tag):
         rows = repeated[night_and_tag == group]
-        second = rows[_second_pass(local[rows])]
+        second = rows[_repeated_hour_mask(local[rows])]
         early[second] = late[second]
     return early
 
@@ -87,7 +87,7 @@ def in_zone(local: Ints, zone: str, repeated: Literal["earliest", "latest"]) -> 
     return zoned.dt.epoch("us").fill_null(NO_TIME).to_numpy(writable=True)
 
 
-def _second_pass(times: Ints) -> Bools:
+def _repeated_hour_mask(times: Ints) -> Bools:
     """Marks the times in the second pass of a repeated hour, which starts where they step back."""
     steps = np.diff(times, prepend=times[0] - 1)
     return np.cumsum(steps < 0) > 0 if (steps < 0).any() else steps == 0

@@ -30,7 +30,7 @@ def likely_codes(table: Table) -> list[str]:
     lows, highs = (end.reduce(table.values, initial=np.nan) for end in (np.fmin, np.fmax))
     for at, name in enumerate(table.numeric_columns):
         for value in (lows[at], highs[at]):
-            if _CODE.fullmatch(f"{value:.15g}") and _stands_apart(value, table.values[:, at]):
+            if _CODE.fullmatch(f"{value:.15g}") and _is_outlier(value, table.values[:, at]):
                 found.setdefault(f"{value:.15g}", []).append(repr(name))
     return [
         f"{code} lies far from the other values of {', '.join(columns[:10])}. "
@@ -39,7 +39,7 @@ def likely_codes(table: Table) -> list[str]:
     ]
 
 
-def _stands_apart(value: float, column: Floats) -> bool:
+def _is_outlier(value: float, column: Floats) -> bool:
     """Tells whether a value is further from the rest than their range, or the only negative."""
     rest = column[np.isfinite(column) & (column != value)]
     return bool(

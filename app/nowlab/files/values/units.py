@@ -36,9 +36,13 @@ def to_one_unit(
         unit, powers = declared, {other: _MULTIPLIERS[other] for other in found if other}
     else:
         shown = [unit for unit in found if unit]
-        fits = any(_power(other, declared) is not None for other in shown)
+        fits = any(_power_of_ten_between(other, declared) is not None for other in shown)
         unit = declared if fits or not shown else shown[0]
-        powers = {other: power for other in shown if (power := _power(other, unit)) is not None}
+        powers = {
+            other: power
+            for other in shown
+            if (power := _power_of_ten_between(other, unit)) is not None
+        }
     for other, at in found.items():
         if powers.get(other):
             scaled = pl.Series(cells.values[at] * 10.0 ** powers[other])
@@ -71,7 +75,7 @@ def _are_multipliers(name: str, values: dict[str, Floats]) -> bool:
     )
 
 
-def _power(unit: str, target: str) -> int | None:
+def _power_of_ten_between(unit: str, target: str) -> int | None:
     """Returns the power of ten that turns `unit` into `target`, or None if they are unrelated."""
     one, other = _PREFIXED.fullmatch(unit), _PREFIXED.fullmatch(target)
     if one and other and one[2].lower() == other[2].lower():

@@ -93,14 +93,16 @@ def get_asset(context: ServiceContext, name: str, allowed: Allowed = None) -> As
     with context.database.read() as connection:
         asset = context.named_asset(connection, name)
     asset.require_open_to(allowed)
-    return _view(asset)
+    return _asset_view(asset)
 
 
 def list_assets(context: ServiceContext, allowed: Allowed) -> list[AssetView]:
     """Lists the named assets whose sensors are all in `allowed`, sorted by name."""
     with context.database.read() as connection:
         named = [context.asset(connection, one) for one in assets.list_all(connection) if one.name]
-    return sorted((_view(one) for one in named if one.open_to(allowed)), key=lambda one: one.name)
+    return sorted(
+        (_asset_view(one) for one in named if one.open_to(allowed)), key=lambda one: one.name
+    )
 
 
 def delete_asset(
@@ -134,7 +136,7 @@ def _share_timezone(connection: Connection, asset: Asset, zone: str) -> None:
             sensors.raise_revisions(connection, state.id, "settings_revision", settings=stored)
 
 
-def _view(asset: Asset) -> AssetView:
+def _asset_view(asset: Asset) -> AssetView:
     """Returns the asset as the API shows it, with its sensors, sample count and last sample."""
     settings, last = shown_settings(asset), asset.state.last_sample
     return AssetView(

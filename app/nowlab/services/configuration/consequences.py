@@ -33,12 +33,14 @@ def consequences(
     before: Snapshot | None, after: Snapshot, changes: Sequence[SettingChange]
 ) -> list[Consequence]:
     """Lists the effects of a change that a user should know of, such as a retraining."""
-    found = [*_of_history(before, after), *_of_specs(before, after)]
+    found = [*_history_warnings(before, after), *_spec_warnings(before, after)]
     if before is None or before.sensor.layout.asset_id != after.sensor.layout.asset_id:
-        found += [("keys_shut_out", one) for one in keys_shut_out(after.connection, after.sensor)]
+        found += [
+            ("keys_shut_out", one) for one in lost_access_warnings(after.connection, after.sensor)
+        ]
     if before is not None:
-        found += [*_of_results(before, after), *_of_faults(before, after)]
-        found += [*_of_models(before, after), *_of_units(changes)]
+        found += [*_lab_result_warnings(before, after), *_fault_label_warnings(before, after)]
+        found += [*_model_warnings(before, after), *_unit_warnings(changes)]
     return [Consequence(code=code, message=message) for code, message in found]
 
 
@@ -56,7 +58,7 @@ def inputs_without_history(connection: Connection, sensor: Sensor) -> list[str]:
     ]
 
 
-def keys_shut_out(connection: Connection, joined: Sensor) -> list[str]:
+def lost_access_warnings(connection: Connection, joined: Sensor) -> list[str]:
     """Returns a warning for each gateway key that can no longer feed the asset of a new sensor.
 
     Such a key covers all the asset's sensors except the one that has just `joined`.
@@ -71,7 +73,7 @@ def keys_shut_out(connection: Connection, joined: Sensor) -> list[str]:
     ]
 
 
-def _of_history(before: Snapshot | None, after: Snapshot) -> _Found:
+def _history_warnings(before: Snapshot | None, after: Snapshot) -> _Found:
     """Yields warnings that the sensor will read other samples, or has inputs with no history."""
     new = after.sensor
     empty = inputs_without_history(after.connection, new)
@@ -90,7 +92,7 @@ def _of_history(before: Snapshot | None, after: Snapshot) -> _Found:
         yield "no_history", f"No history: {', '.join(empty)}."
 
 
-def _of_specs(before: Snapshot | None, after: Snapshot) -> _Found:
+def _spec_warnings(before: Snapshot | None, after: Snapshot) -> _Found:
     """Yields warnings of grades that have no spec, and of specs for grades never seen."""
     named = after.sensor.layout.specs.grades
     if before is not None and before.sensor.layout.specs.grades.keys() == named.keys():
@@ -105,7 +107,7 @@ def _of_specs(before: Snapshot | None, after: Snapshot) -> _Found:
         )
 
 
-def _of_results(before: Snapshot, after: Snapshot) -> _Found:
+def _lab_result_warnings(before: Snapshot, after: Snapshot) -> _Found:
     """Yields warnings that lab results are left behind, move to a new target, or become suspect."""
     old, new = (one.sensor.results(one.connection) for one in (before, after))
     had, has = old.count(), new.count()
@@ -134,7 +136,7 @@ def _of_results(before: Snapshot, after: Snapshot) -> _Found:
         yield "suspect_results", f"Lab results that become suspect, outside the limits: {more}."
 
 
-def _of_faults(before: Snapshot, after: Snapshot) -> _Found:
+def _fault_label_warnings(before: Snapshot, after: Snapshot) -> _Found:
     """Yields a warning if fault labels are retracted."""
     had, has = (
         len(fault_labels.list_all(one.connection, one.sensor.id)) for one in (before, after)
@@ -147,7 +149,7 @@ def _changes_asset(before: Snapshot, after: Snapshot) -> bool:
     return before.sensor.layout.asset_id != after.sensor.layout.asset_id
 
 
-def _of_models(before: Snapshot, after: Snapshot) -> _Found:
+def _model_warnings(before: Snapshot, after: Snapshot) -> _Found:
     """Yields warnings of a retraining, and of any pin, held gains or approval that ends."""
     old, new = before.sensor, after.sensor
     was, now = (deployments.list_all(one.connection, old.id) for one in (before, after))
@@ -165,7 +167,7 @@ def _of_models(before: Snapshot, after: Snapshot) -> _Found:
         yield "retraining", "It is trained anew, and has no estimate until then."
     elif unfit:
         yield "retraining", f"It is retrained. Until then version {serving.version} is uncertain."
-    elif moves or _learned_from(before) != _learned_from(after):
+    elif moves or _training_results_digest(before) != _training_results_digest(after):
         yield "retraining", "It is retrained, since what it learns from changes."
     approval = approvals.approval(before.connection, old.id)
     if is_held(old, serving) and new.settings.adapt != "bias":
@@ -177,13 +179,13 @@ def _of_models(before: Snapshot, after: Snapshot) -> _Found:
         yield "gains_released", f"New gains replace those of the held version {serving.version}."
 
 
-def _learned_from(snapshot: Snapshot) -> str:
+def _training_results_digest(snapshot: Snapshot) -> str:
     """Returns a digest of the lab results that the sensor would train on."""
     results = TrainingResults(snapshot.connection, snapshot.sensor).newest()
     return training_labels.digest(results)
 
 
-def _of_units(changes: Sequence[SettingChange]) -> _Found:
+def _unit_warnings(changes: Sequence[SettingChange]) -> _Found:
     """Yields a warning if a unit of measure changes, since stored numbers are not converted."""
     if any(one.setting.endswith(".unit") and one.old and one.new for one in changes):
         yield "unit_changed", "A unit is only a label: stored numbers are not converted."

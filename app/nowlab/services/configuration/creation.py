@@ -22,7 +22,7 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import UNSAVED, Asset
 from nowlab.services.attempts import Attempt
 from nowlab.services.configuration import placement, sensors, upstream_links
-from nowlab.services.configuration.consequences import keys_shut_out
+from nowlab.services.configuration.consequences import lost_access_warnings
 from nowlab.services.configuration.extras import add_extras
 from nowlab.services.configuration.grades import require_real_grades
 from nowlab.services.context import ServiceContext
@@ -98,7 +98,7 @@ def check_new_sensor(context: ServiceContext, new: NewSensor) -> None:
             for one in filter(None, (new, new.source)):
                 one.future_asset(connection)
     except ConflictError:
-        if _made_before(context, new) is None:
+        if _report_of_earlier_try(context, new) is None:
             raise
 
 
@@ -118,7 +118,7 @@ def create_sensor(
     try:
         report = _create(context, actor, new, (history, lab), reading, progress)
     except ConflictError:
-        if (earlier := _made_before(context, new)) is None:
+        if (earlier := _report_of_earlier_try(context, new)) is None:
             raise
         return earlier
     if new.attempt.key:  # without these reports, a retry still knows its sensor
@@ -128,7 +128,7 @@ def create_sensor(
     return report
 
 
-def _made_before(context: ServiceContext, new: NewSensor) -> NewSensorReport | None:
+def _report_of_earlier_try(context: ServiceContext, new: NewSensor) -> NewSensorReport | None:
     """Returns the report of this same request, if it has already made the sensor. Else None."""
     with context.database.read() as connection:
         outcome, found = new.attempt.outcome(connection), Sensor.find(connection, new.name)
@@ -145,7 +145,7 @@ def _create(
     reading: NewSensorQuery,
     progress: Progress,
 ) -> NewSensorReport:
-    """Stages the samples, then makes the sensor and any transfer source in one commit.
+    """Writes the samples unseen by readers, then makes the sensor and shows them in one commit.
 
     If another import or change reaches the asset in between, it stages them again.
     """
@@ -159,13 +159,15 @@ def _create(
             connection = stack.enter_context(context.database.alone(patient=True))
             if stale := [draft for draft in drafts if draft.is_stale(connection)]:
                 for draft in stale:
-                    draft.asset = _still_fitting(draft.asset, draft.new.future_asset(connection))
+                    draft.asset = _require_compatible_asset(
+                        draft.asset, draft.new.future_asset(connection)
+                    )
                 continue
             for draft in reversed(drafts):
                 draft.publish(connection, actor)
         reports = drafts[0].reports()
         with context.database.read() as connection:
-            shut_out = keys_shut_out(connection, context.sensor(connection, new.name))
+            shut_out = lost_access_warnings(connection, context.sensor(connection, new.name))
         reports[0].warnings = [*reports[0].warnings, *shut_out]
         return NewSensorReport(sensor=sensors.get_sensor(context, new.name), imports=reports)
     raise ConflictError("Other imports or changes keep overtaking this one. Try again.")
@@ -183,9 +185,9 @@ class _Draft:
             self.asset = asset = new.future_asset(connection)
             state = assets.find(connection, asset.name) if asset.name else None
             kept = Asset.load(connection, state).layout.slots if state else []
-        samples, results = _read(context, asset, new.name, *files, reading)
+        samples, results = _read_files(context, asset, new.name, *files, reading)
         self._files = [samples] if results is None else [samples, results]
-        _require_operands(new.settings, [*kept, *samples.columns])
+        _require_formula_tags(new.settings, [*kept, *samples.columns])
         imports.remember_texts(context, samples)
 
     def staging(self, database: Database, progress: Progress) -> AbstractContextManager[None]:
@@ -195,7 +197,7 @@ class _Draft:
         return self._pending.staging(database, progress)
 
     def is_stale(self, connection: Connection) -> bool:
-        """Locks the asset, and says whether it has changed so that staging must be repeated."""
+        """Locks the asset, and says whether it has changed since the samples were prepared."""
         staged = self._pending.staged
         locked = assets.get(connection, staged.asset_id, lock=True)
         moved = self.new.future_asset(connection).layout.revision != self.asset.layout.revision
@@ -229,7 +231,7 @@ class _Draft:
         return [import_report(self._pending, one) for one in self._files]
 
 
-def _read(
+def _read_files(
     context: ServiceContext,
     asset: Asset,
     name: str,
@@ -270,7 +272,7 @@ def _read_results(
     return results
 
 
-def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
+def _require_formula_tags(settings: SensorSettings, tags: Collection[str]) -> None:
     """Refuses a formula that names a tag which neither the file nor the asset has."""
     known = set(map(tag_key, tags))
     for formula in settings.all_formulas:
@@ -279,7 +281,7 @@ def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
             raise InvalidError(str(FormulaError(formula.text, mention.start, why)), "inputs")
 
 
-def _still_fitting(then: Asset, present: Asset) -> Asset:
+def _require_compatible_asset(then: Asset, present: Asset) -> Asset:
     """Returns `present`, or raises if that asset has changed its zone or lost a tag since `then`.
 
     `then` is the asset for which the files were read.

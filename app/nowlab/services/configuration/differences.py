@@ -28,7 +28,7 @@ def _compare(
     path: tuple[str, ...], old: Any, new: Any, renamed: Renamed
 ) -> Iterator[SettingChange]:
     """Yields the differences between two values at `path`, matching list items by name."""
-    old, new = _spelled_like(old, new), _spelled_like(new, old)
+    old, new = _expand_bare_name(old, new), _expand_bare_name(new, old)
     if old == new:
         return
     if isinstance(old, BaseModel) and type(old) is type(new):
@@ -40,14 +40,14 @@ def _compare(
         before = {moved.get(key, key): item for key, item in before.items()}
         for key, item in (before | after).items():
             was, now = before.get(key), after.get(key)
-            own = (*path, _name(item))
+            own = (*path, _name_of(item))
             bare = isinstance(was, str) and isinstance(now, str)
             yield from _compare((*own, "name") if bare else own, was, now, renamed)
         if [key for key in before if key in after] != [key for key in after if key in before]:
-            names = ([_name(item) for item in items] for items in (old, new))
-            yield _change(path, *names)
+            names = ([_name_of(item) for item in items] for items in (old, new))
+            yield _setting_change(path, *names)
     else:
-        yield _change(path, old, new)
+        yield _setting_change(path, old, new)
 
 
 def _compare_entries(
@@ -58,7 +58,7 @@ def _compare_entries(
         yield from _compare((*path, str(key)), old.get(key), new.get(key), renamed)
 
 
-def _spelled_like(value: Any, other: Any) -> Any:
+def _expand_bare_name(value: Any, other: Any) -> Any:
     """Expands a bare name such as "TI101" to an object of `other`'s class, for comparing the two.
 
     Any other `value` is returned as it is, and so is a name if `other` is no model with a `name`.
@@ -70,28 +70,28 @@ def _spelled_like(value: Any, other: Any) -> Any:
 
 def _by_name(items: Any) -> dict[str, Any] | None:
     """Maps a list's items by normalised name. Returns None unless all have distinct names."""
-    if not isinstance(items, list) or not all(map(_name, items)):
+    if not isinstance(items, list) or not all(map(_name_of, items)):
         return None
-    named = {tag_key(_name(item)): item for item in items}
+    named = {tag_key(_name_of(item)): item for item in items}
     return named if len(named) == len(items) else None
 
 
-def _name(item: Any) -> str:
+def _name_of(item: Any) -> str:
     """Returns a string itself, or an object's `name`, or "" if the object has none."""
     return item if isinstance(item, str) else getattr(item, "name", "")
 
 
-def _change(path: tuple[str, ...], old: Any, new: Any) -> SettingChange:
+def _setting_change(path: tuple[str, ...], old: Any, new: Any) -> SettingChange:
     """Returns the record of one changed setting, with a dotted path and values as in a file."""
-    return SettingChange(setting=".".join(path), old=_written(old), new=_written(new))
+    return SettingChange(setting=".".join(path), old=_as_file_value(old), new=_as_file_value(new))
 
 
-def _written(value: Any) -> Any:
+def _as_file_value(value: Any) -> Any:
     """Returns a value as it would stand in a settings file."""
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", exclude_defaults=True)
     if isinstance(value, list | tuple):
-        return list(map(_written, value))
+        return list(map(_as_file_value, value))
     if isinstance(value, dict):
-        return {key: _written(item) for key, item in value.items()}
+        return {key: _as_file_value(item) for key, item in value.items()}
     return format_duration(value) if isinstance(value, timedelta) else to_jsonable_python(value)

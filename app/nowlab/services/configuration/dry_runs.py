@@ -54,7 +54,9 @@ def try_sensor(
     except (ConflictError, InvalidError) as error:
         with context.database.read() as connection:
             old = Sensor.find(connection, name)
-        return refused(error, [_changed("sensor", name, old.settings if old else None, settings)])
+        return refusal_report(
+            error, [_report_entry("sensor", name, old.settings if old else None, settings)]
+        )
 
 
 def try_asset(
@@ -78,7 +80,7 @@ def try_asset(
             context, lambda trial: change_asset(trial, ACTOR, name, settings, *options), etag
         )
     except (ConflictError, InvalidError) as error:
-        return refused(error, [])
+        return refusal_report(error, [])
 
 
 def dry_run(
@@ -101,7 +103,7 @@ def dry_run(
         return report
 
 
-def refused(error: ConflictError | InvalidError, asked: list[Changed]) -> ChangeReport:
+def refusal_report(error: ConflictError | InvalidError, asked: list[Changed]) -> ChangeReport:
     """Returns the report of a dry run that would be refused with this error."""
     return ChangeReport(changed=asked, refusal=Refusal(detail=error.detail, field=error.field))
 
@@ -123,7 +125,7 @@ def _changed_assets(committed: Connection, changing: Connection) -> Iterator[Cha
             names = zip(before.layout.slots if before else (), after.layout.slots, strict=False)
             renamed = {tag_key(was): tag_key(now) for was, now in names}
             settings = shown_settings(before) if before else None
-            yield _changed("asset", state.name, settings, shown_settings(after), renamed)
+            yield _report_entry("asset", state.name, settings, shown_settings(after), renamed)
 
 
 def _changed_sensors(committed: Connection, changing: Connection) -> Iterator[Changed]:
@@ -135,13 +137,13 @@ def _changed_sensors(committed: Connection, changing: Connection) -> Iterator[Ch
             before = Snapshot(committed, Sensor.load(committed, old)) if old else None
             after = Snapshot(changing, Sensor.load(changing, state))
             settings = before.sensor.settings if before else None
-            renamed = _renamed(before.sensor, after.sensor) if before else {}
-            changed = _changed("sensor", state.name, settings, after.sensor.settings, renamed)
+            renamed = _renamed_keys(before.sensor, after.sensor) if before else {}
+            changed = _report_entry("sensor", state.name, settings, after.sensor.settings, renamed)
             changed.consequences = consequences(before, after, changed.changes)
             yield changed
 
 
-def _renamed(old: Sensor, new: Sensor) -> Renamed:
+def _renamed_keys(old: Sensor, new: Sensor) -> Renamed:
     """Maps each old tag key to its new one, for the tags renamed between `old` and `new`.
 
     A calculated input counts as renamed if the same formula appears under a new name.
@@ -157,7 +159,7 @@ def _renamed(old: Sensor, new: Sensor) -> Renamed:
     return renamed
 
 
-def _changed(
+def _report_entry(
     kind: Literal["sensor", "asset"],
     name: str,
     old: BaseModel | None,

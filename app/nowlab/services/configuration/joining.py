@@ -54,7 +54,9 @@ class HistoryJoin:
         if len(recent):
             state = assets.get(connection, locked.id) or state
             targets = np.isin(np.arange(locked.layout.width), [target for _, target in joins])
-            joined = Readings(_joined(recent, joins), np.tile(targets, (len(recent), 1)))
+            joined = Readings(
+                _fill_blanks_from_sources(recent, joins), np.tile(targets, (len(recent), 1))
+            )
             sample_writer.store(connection, state, joined, replace=True)
         for source, target in joins:
             misdated.hand_over(connection, locked.id, locked.id, {source: target})
@@ -64,7 +66,7 @@ class HistoryJoin:
 def staged_join(
     database: Database, asset: Asset | None, texts: Sequence[str], allowed: Collection[str] | None
 ) -> Iterator[HistoryJoin]:
-    """Stages the readings that renames must copy between tags, and yields them as a HistoryJoin.
+    """Prepares, unseen by readers, to merge the histories of tags that renames give one name.
 
     `texts` are the renames, as `old:new`. Years of samples cannot be copied in one commit. Whatever
     is not published inside the block is discarded.
@@ -75,7 +77,9 @@ def staged_join(
     staged, width = StagedImport(database, asset.state), max(target for _, target in joins) + 1
     try:
         for page in sample_pages(database, asset.reader, CHUNK_CELLS // asset.layout.width):
-            gained = np.where(np.isnan(page.values), _joined(page, joins).values, np.nan)
+            gained = np.where(
+                np.isnan(page.values), _fill_blanks_from_sources(page, joins).values, np.nan
+            )
             for source, target in joins:  # an undo must know which readings the tag had already
                 own = page.values[:, source] == page.values[:, target]
                 gained[own, target] = page.values[own, target]
@@ -89,8 +93,8 @@ def staged_join(
         staged.discard()
 
 
-def _joined(samples: SampleSet, joins: Joins) -> SampleSet:
-    """Returns the samples with each target slot's blanks filled from its source slot."""
+def _fill_blanks_from_sources(samples: SampleSet, joins: Joins) -> SampleSet:
+    """Returns the samples with each (source, target) pair's target column filled where blank."""
     readings = Readings(samples)
     for source, target in joins:
         readings = readings.filled({source: target})

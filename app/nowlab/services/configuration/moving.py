@@ -35,7 +35,7 @@ def leave_behind(connection: Connection, actor: str, sensor: Sensor, destination
         versions.change(connection, version, settings=version.settings | named)
     # It will not hear of corrections to the samples that it leaves, and it may come back.
     history_changes.withdraw_from_sensor(connection, sensor.id, [(EARLIEST, LATEST)])
-    if _same_history(connection, sensor, destination):
+    if _has_same_history(connection, sensor, destination):
         return
     swap_assets(connection, sensor.id, sensor.layout.asset_id, destination.id)
     sensors.change(connection, sensor.id, bias_resets=None, calibrations=None)
@@ -52,10 +52,10 @@ def require_same_unit(
 
     That is an asset which has readings of the sensor's tags, but not the same readings.
     """
-    if not sensor.state.asset.sample_count or _same_history(connection, sensor, destination):
+    if not sensor.state.asset.sample_count or _has_same_history(connection, sensor, destination):
         return
     names = [*sensor.layout.inputs, *(tag.name for tag in settings.measured_tags)]
-    if present := _with_readings(destination, destination.reader(connection).spread(), names):
+    if present := _slots_with_readings(destination, destination.reader(connection).spread(), names):
         raise ConflictError(
             f"The asset {destination.name!r} has readings of {', '.join(list(present)[:3])} that "
             "do not match the sensor's own, so it may be other equipment. If it is the same, "
@@ -65,7 +65,7 @@ def require_same_unit(
         )
 
 
-def _same_history(connection: Connection, sensor: Sensor, destination: Asset) -> bool:
+def _has_same_history(connection: Connection, sensor: Sensor, destination: Asset) -> bool:
     """Says whether the destination has the same readings of the sensor's inputs as its own asset.
 
     They are compared at times spread over both histories. Each input that both have must be equal
@@ -78,7 +78,7 @@ def _same_history(connection: Connection, sensor: Sensor, destination: Asset) ->
     rows, inputs = theirs.locate(own), sensor.layout.inputs
     differences = [
         own.values[rows >= 0, inputs[name]] - theirs.values[rows[rows >= 0], slot]
-        for name, slot in _with_readings(destination, theirs, inputs).items()
+        for name, slot in _slots_with_readings(destination, theirs, inputs).items()
         if own.has_reading([inputs[name]]).any()
     ]
     return bool(differences) and all(
@@ -86,8 +86,8 @@ def _same_history(connection: Connection, sensor: Sensor, destination: Asset) ->
     )
 
 
-def _with_readings(asset: Asset, samples: SampleSet, names: Iterable[str]) -> dict[str, int]:
-    """Returns the asset's slot for each of these tags that has a reading in `samples`."""
+def _slots_with_readings(asset: Asset, samples: SampleSet, names: Iterable[str]) -> dict[str, int]:
+    """Returns the column number of each of these tags that has a reading in `samples`."""
     slot_of = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
     slots = {name: slot_of[tag_key(name)] for name in names if tag_key(name) in slot_of}
     return {name: slot for name, slot in slots.items() if samples.has_reading([slot]).any()}

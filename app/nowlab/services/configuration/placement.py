@@ -50,11 +50,11 @@ class SampleCopy:
         if self.staged.is_stale(connection, destination.state):
             raise ConflictError(_OVERTAKEN, "asset")
         self.staged.publish(connection, destination.state)
-        slots = dict(zip(sensor.layout.columns, _slots_in(destination, sensor), strict=True))
+        slots = dict(zip(sensor.layout.columns, _asset_slots(destination, sensor), strict=True))
         misdated.hand_over(connection, own.id, destination.id, slots)
         recent = sensor.reader(connection).sent_since(then.sample_revision, EARLIEST, LATEST)
         if len(recent) and (state := assets.get(connection, destination.id)):
-            placed = _in_slots_of(destination, sensor, recent)
+            placed = _in_asset_column_order(destination, sensor, recent)
             readings = Readings(placed, ~np.isnan(placed.values))
             if sample_writer.store(connection, state, readings).conflicts.any():
                 raise ConflictError(_OVERTAKEN, "asset")
@@ -68,7 +68,7 @@ def copied_samples(
     allowed: Collection[str] | None,
     dry_run: bool = False,
 ) -> Iterator[SampleCopy | None]:
-    """Stages a sensor's private samples in the existing asset that it joins, and yields the copy.
+    """Prepares a copy of a sensor's own samples in the shared asset that it joins; yields it.
 
     It yields None if there is no such move, and raises if the two histories disagree. Staging keeps
     years of samples out of one transaction. A dry run only compares the histories.
@@ -94,7 +94,7 @@ def copied_samples(
     rows = CHUNK_CELLS // destination.layout.width
     try:
         for samples in sample_pages(database, sensor.reader, rows):
-            staged.add(_in_slots_of(destination, sensor, samples))
+            staged.add(_in_asset_column_order(destination, sensor, samples))
             for time, slot, *_ in staged.examples:
                 message = (
                     f"The sensor and the asset hold different readings of {slots[slot]!r} at "
@@ -116,7 +116,7 @@ def destination_of(
     settings: SensorSettings,
     allowed: Collection[str] | None,
 ) -> Asset:
-    """Returns the asset that the sensor is to read, and locks that asset and the present one.
+    """Returns the asset that new settings put a sensor on, and locks it and the present asset.
 
     A named asset that does not exist is made. But if the sensor has a private asset, that gets the
     name instead. A sensor cannot go back from a named asset to a private one.
@@ -159,7 +159,7 @@ def with_timezone(asset: Asset, name: str, settings: SensorSettings) -> SensorSe
     return settings
 
 
-def require_operands(asset: Asset, settings: SensorSettings) -> None:
+def require_formula_tags(asset: Asset, settings: SensorSettings) -> None:
     """Refuses a formula that names an unknown tag, once the asset has samples or lists its tags.
 
     On a private asset, which has no tag list to add to, the `running` formula may name new tags.
@@ -187,7 +187,7 @@ def _has_unread_tags(asset: Asset) -> bool:
     return any(not tag.sensors for tag in asset.layout.tags.values())
 
 
-def enrol(
+def add_sensor_tags(
     connection: Connection, asset: Asset, name: str, settings: SensorSettings, slots: list[str]
 ) -> None:
     """Adds the tags of the sensor `name` to an asset, whose lock the caller holds, and stores it.
@@ -224,14 +224,14 @@ def sample_pages(
         start = int(times[-1]) + 1
 
 
-def _slots_in(asset: Asset, sensor: Sensor) -> list[int]:
-    """Returns the asset's slot for each of the sensor's tags."""
+def _asset_slots(asset: Asset, sensor: Sensor) -> list[int]:
+    """Returns the column number in the asset's samples of each of the sensor's tags."""
     slot_of = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
     return [slot_of[key] for key in sensor.layout.slots]
 
 
-def _in_slots_of(asset: Asset, sensor: Sensor, samples: SampleSet) -> SampleSet:
+def _in_asset_column_order(asset: Asset, sensor: Sensor, samples: SampleSet) -> SampleSet:
     """Returns a sensor's own samples with their columns moved to the asset's slots."""
     values = np.full((len(samples), asset.layout.width), np.nan)
-    values[:, _slots_in(asset, sensor)] = samples.values
+    values[:, _asset_slots(asset, sensor)] = samples.values
     return SampleSet(samples.times, values, samples.batches)

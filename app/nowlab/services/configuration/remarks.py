@@ -6,8 +6,8 @@ from typing import Any
 from nowlab_models.reasons import duration
 
 
-def remarks_on(insights: Mapping[str, Any]) -> list[str]:
-    """Returns sentences that tell the user what a model version's `insights` hold.
+def describe_insights(insights: Mapping[str, Any]) -> list[str]:
+    """Returns sentences that tell the user what a model found out about the plant in training.
 
     They cover the throughput, a tank's residence time, exact lab times, and a source's results.
     """

@@ -38,11 +38,11 @@ class Rename:
 
     @property
     def join(self) -> tuple[int, int] | None:
-        """Returns the slots (from, to) of the histories that this rename joins, or None."""
+        """Returns the sample columns (from, to) whose histories this rename merges, or None."""
         return None if self.slot is None or self.displaced is None else (self.displaced, self.slot)
 
-    def of_slots(self, before: Sequence[str]) -> list[str]:
-        """Returns the names of an asset's slots after the rename.
+    def renamed_slots(self, before: Sequence[str]) -> list[str]:
+        """Returns the tag name of each column of an asset's samples after the rename.
 
         A slot that had the new name already becomes "<name> (before rename <number>)".
         """
@@ -111,10 +111,10 @@ def parse_rename(connection: Connection, asset: Asset, text: str, field: str) ->
     Names may hold colons, so it splits where the first part is a tag. A rename that was already
     made is accepted, with no slot. Raises if no split or several splits fit.
     """
-    found = _renames_among(asset.layout.slots, text, field) or [
+    found = _possible_renames(asset.layout.slots, text, field) or [
         Rename(*pair, field, None, None)
         for pair in rename_pairs(text)
-        if _is_done(connection, asset, *pair)
+        if _is_already_renamed(connection, asset, *pair)
     ]
     if len(found) > 1:
         message = f'{text!r} can be split at several colons. Write it as ["old", "new"].'
@@ -125,11 +125,11 @@ def parse_rename(connection: Connection, asset: Asset, text: str, field: str) ->
 
 
 def planned_joins(asset: Asset, texts: Sequence[str]) -> list[tuple[int, int]]:
-    """Returns the slots (from, to) of the histories that these renames would join."""
+    """Returns the sample columns (from, to) that these renames would merge into one tag."""
     slots, joins = asset.layout.slots, []
     for text in texts:
-        for rename in _renames_among(slots, text, "")[:1]:
-            slots = rename.of_slots(slots)
+        for rename in _possible_renames(slots, text, "")[:1]:
+            slots = rename.renamed_slots(slots)
             joins += [rename.join] if rename.join else []
     return joins
 
@@ -141,7 +141,7 @@ def rename_tag(
 
     Returns each of those sensors as it was before, with its new settings.
     """
-    layout, slots = asset.layout, rename.of_slots(asset.layout.slots)
+    layout, slots = asset.layout, rename.renamed_slots(asset.layout.slots)
     if slots == layout.slots:
         return []
     if rename.join:
@@ -173,7 +173,7 @@ def rename_tag(
     return [(sensor, settings[sensor.name]) for sensor in concerned]
 
 
-def _renames_among(names: Sequence[str], text: str, field: str) -> list[Rename]:
+def _possible_renames(names: Sequence[str], text: str, field: str) -> list[Rename]:
     """Returns a Rename for each way to split `text` into old and new where old is in `names`."""
     slots, found = {tag_key(name): slot for slot, name in enumerate(names)}, []
     for old, new in rename_pairs(text):
@@ -183,7 +183,7 @@ def _renames_among(names: Sequence[str], text: str, field: str) -> list[Rename]:
     return found
 
 
-def _is_done(connection: Connection, asset: Asset, old: str, new: str) -> bool:
+def _is_already_renamed(connection: Connection, asset: Asset, old: str, new: str) -> bool:
     """Says whether this rename may have been made already, so that the request is a retry.
 
     The asset must have the new name. If any sensors read that tag, one must remember the old name.

@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError
 from nowlab.services.configuration.sensors import require_no_transfer_targets
-from nowlab.services.configuration.upstream_links import follow_rename
+from nowlab.services.configuration.upstream_links import propagate_rename
 from nowlab.services.context import ServiceContext
 from nowlab.services.preconditions import require_as_seen
 from nowlab_storage import sensors
@@ -25,7 +25,7 @@ def rename_sensor(
         if sensors.find(connection, new) is not None:
             raise ConflictError(f"There is a sensor {new!r} already. Take another name.", "name")
         require_no_transfer_targets(connection, sensor)
-        follow_rename(connection, sensor, new)
+        propagate_rename(connection, sensor, new)
         sensors.change(connection, sensor.id, name=new)
         sensors.raise_revisions(connection, sensor.id, "settings_revision")
         _rename_source(connection, sensor.id, name, new)

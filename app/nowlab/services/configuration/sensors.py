@@ -19,7 +19,7 @@ from nowlab.services.configuration.differences import differences
 from nowlab.services.configuration.grades import require_real_grades
 from nowlab.services.configuration.joining import staged_join
 from nowlab.services.configuration.placement import SampleCopy
-from nowlab.services.configuration.remarks import remarks_on
+from nowlab.services.configuration.remarks import describe_insights
 from nowlab.services.configuration.renaming import Rename
 from nowlab.services.context import ServiceContext
 from nowlab.services.feed_access import OwnFeeds
@@ -70,7 +70,7 @@ def put_sensor(
         join.publish(connection, asset, renames)
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
-        view = _view(connection, sensor)
+        view = _sensor_view(connection, sensor)
         view.inputs_without_history = inputs_without_history(connection, sensor)
     return view
 
@@ -110,7 +110,7 @@ def change_sensor(
         if tag_key(rename.new) not in {tag_key(tag.name) for tag in settings.measured_tags}:
             raise InvalidError(f"{rename.new!r} is not among the inputs.", "rename_input")
     settings = placement.with_timezone(asset, name, settings)
-    placement.require_operands(asset, settings)
+    placement.require_formula_tags(asset, settings)
     old = Sensor.find(connection, name)
     upstream_links.require_no_mistaken_input(connection, asset, name, settings)
     if not with_others:
@@ -123,10 +123,10 @@ def change_sensor(
         add_sensor(connection, actor, name, settings, asset)
     elif old.settings != settings:
         with bumpless_transfer(connection, old):
-            upstream_links.follow_change(connection, old, settings)
-            _move(connection, actor, old, asset, copy)
-            _carry_over(connection, old, settings, rename_target)
-            _save(connection, old.id, name, asset, settings, old.layout.own_slots)
+            upstream_links.propagate_change(connection, old, settings)
+            _move_to_asset(connection, actor, old, asset, copy)
+            _adapt_to_new_settings(connection, old, settings, rename_target)
+            _save_settings(connection, old.id, name, asset, settings, old.layout.own_slots)
         if changes := list(map(str, differences(old.settings, settings))):
             audit.record(connection, actor, "sensor.changed", name, changes=changes)
     feeds.require_no_others()
@@ -139,8 +139,10 @@ def add_sensor(
 ) -> None:
     """Adds a new sensor to a locked asset. Call it inside `Database.alone`."""
     settings = placement.with_timezone(asset, name, settings)
-    _save(connection, sensors.create(connection, name, asset.id), name, asset, settings, [])
-    audit.record(connection, actor, "sensor.created", name, **_given(settings))
+    _save_settings(
+        connection, sensors.create(connection, name, asset.id), name, asset, settings, []
+    )
+    audit.record(connection, actor, "sensor.created", name, **_settings_for_audit(settings))
 
 
 def rename_tags(
@@ -154,19 +156,19 @@ def rename_tags(
     for text in texts:
         renames.append(renaming.parse_rename(connection, asset, text, field))
         for sensor, settings in renaming.rename_tag(connection, actor, asset, renames[-1]):
-            _carry_over(connection, sensor, settings, rename_target=False)
+            _adapt_to_new_settings(connection, sensor, settings, rename_target=False)
         asset = Asset.load(connection, assets.get(connection, asset.id) or asset.state)
     return asset, renames
 
 
 def get_sensor(context: ServiceContext, name: str) -> SensorView:
     with context.database.read() as connection:
-        return _view(connection, context.sensor(connection, name))
+        return _sensor_view(connection, context.sensor(connection, name))
 
 
 def list_sensors(context: ServiceContext, allowed: Collection[str] | None) -> list[SensorView]:
     with context.database.read() as connection:
-        return [_view(connection, sensor) for sensor in context.sensors(connection, allowed)]
+        return [_sensor_view(connection, sensor) for sensor in context.sensors(connection, allowed)]
 
 
 def delete_sensor(
@@ -198,12 +200,12 @@ def check_settings(settings: SensorSettings) -> None:
     check_control(settings)
 
 
-def _given(settings: SensorSettings) -> dict[str, Any]:
+def _settings_for_audit(settings: SensorSettings) -> dict[str, Any]:
     """Returns the settings that are not None, for the audit log."""
     return {key: one for key, one in settings.model_dump(mode="json").items() if one is not None}
 
 
-def _save(
+def _save_settings(
     connection: Connection,
     sensor_id: int,
     name: str,
@@ -217,7 +219,7 @@ def _save(
     method has a deployment, and has the lab results checked again, as against the target's limits.
     """
     slots = list(dict.fromkeys(slots + [tag_key(tag.name) for tag in settings.measured_tags]))
-    placement.enrol(connection, asset, name, settings, slots)
+    placement.add_sensor_tags(connection, asset, name, settings, slots)
     sensors.change(connection, sensor_id, settings=settings.model_dump(mode="json"), slots=slots)
     deployments.ensure(connection, sensor_id, settings.method)
     target = sensor_spec(settings).target
@@ -227,7 +229,7 @@ def _save(
     sensors.raise_revisions(connection, sensor_id, "settings_revision", "model_revision")
 
 
-def _move(
+def _move_to_asset(
     connection: Connection, actor: str, old: Sensor, asset: Asset, copy: SampleCopy | None
 ) -> None:
     """Moves the sensor to `asset`, unless it is there already.
@@ -267,7 +269,7 @@ def require_no_transfer_targets(connection: Connection, source: Sensor) -> None:
         )
 
 
-def _carry_over(
+def _adapt_to_new_settings(
     connection: Connection, old: Sensor, new: SensorSettings, rename_target: bool
 ) -> None:
     """Adapts the sensor's lab results and deployments to its new settings.
@@ -310,7 +312,7 @@ def _carry_over(
         )
 
 
-def _view(connection: Connection, sensor: Sensor) -> SensorView:
+def _sensor_view(connection: Connection, sensor: Sensor) -> SensorView:
     """Returns the sensor as the API shows it: settings, counts, and what its models learned."""
     state, store, etag = sensor.state, sensor.results(connection), etag_of(connection, sensor)
     serving = serving_versions(connection, sensor)
@@ -332,14 +334,14 @@ def _view(connection: Connection, sensor: Sensor) -> SensorView:
         ),
         pending_jobs=int(state.due),
         last_sample=None if sensor.last_sample is None else to_datetime(sensor.last_sample),
-        learned=_learned(serving.get(sensor.settings.method), classifier).model_copy(
-            update={"analysers": analyser_views(connection, sensor)}
-        ),
+        learned=_learned_by_serving_models(
+            serving.get(sensor.settings.method), classifier
+        ).model_copy(update={"analysers": analyser_views(connection, sensor)}),
     )
 
 
-def _learned(own: Version | None, classifier: Version | None) -> Learned:
+def _learned_by_serving_models(own: Version | None, classifier: Version | None) -> Learned:
     """Returns what the serving versions of the sensor's `own` method and classifier learned."""
     fields = {name: own.summary[name] for name in ("period", "tags", "insights")} if own else {}
-    fields["remarks"] = remarks_on(fields.get("insights", {}))
+    fields["remarks"] = describe_insights(fields.get("insights", {}))
     return Learned(**fields, worth_labeling=classifier.summary["suggestions"] if classifier else [])

@@ -36,7 +36,7 @@ def read_etag(context: ServiceContext) -> str:
     """Returns the site's ETag, which changes with the settings of any asset or sensor."""
     with context.database.read() as connection:
         named = [context.asset(connection, one) for one in assets.list_all(connection) if one.name]
-        return _etag_over(connection, named, context.sensors(connection, None))
+        return _combined_etag(connection, named, context.sensors(connection, None))
 
 
 def put_site(
@@ -57,20 +57,22 @@ def try_site(
     """Returns what `put_site` would change or why it would refuse, and changes nothing."""
     try:
         return dry_runs.dry_run(
-            context, lambda trial: _change_site(trial, dry_runs.ACTOR, site, based_on), _etag
+            context,
+            lambda trial: _change_site(trial, dry_runs.ACTOR, site, based_on),
+            _uncached_etag,
         )
     except (ConflictError, InvalidError) as error:
-        return dry_runs.refused(error, [])
+        return dry_runs.refusal_report(error, [])
 
 
-def _etag(connection: Connection) -> str:
+def _uncached_etag(connection: Connection) -> str:
     """Returns the site's ETag without the caches, which must never see uncommitted changes."""
     named = [Asset.load(connection, one) for one in assets.list_all(connection) if one.name]
     every = [Sensor.load(connection, state) for state in sensors.list_all(connection)]
-    return _etag_over(connection, named, every)
+    return _combined_etag(connection, named, every)
 
 
-def _etag_over(connection: Connection, named: Iterable[Asset], every: Iterable[Sensor]) -> str:
+def _combined_etag(connection: Connection, named: Iterable[Asset], every: Iterable[Sensor]) -> str:
     """Returns one ETag over the settings of all named assets and all sensors."""
     tags = [(one.name, digest_of(shown_settings(one))) for one in named]
     tags += [(one.name, etag_of(connection, one)) for one in every]
@@ -85,14 +87,14 @@ def _change_site(
     locked = [assets.get(connection, one.id, lock=True) for one in assets.list_all(connection)]
     revisions = {one.id: one.settings_revision for one in locked if one}
     if based_on is not None:
-        require_etag("site", _etag(connection), based_on)
+        require_etag("site", _uncached_etag(connection), based_on)
     for name, asset in site.assets.items():
-        with _about("assets", name):
+        with _prefixing_errors("assets", name):
             change_asset(connection, actor, name, asset)
     for name in upstream_first(site.sensors):
         if _is_unchanged(connection, name, site.sensors[name], revisions):
             continue
-        with _about("sensors", name):
+        with _prefixing_errors("sensors", name):
             change_sensor(connection, actor, name, site.sensors[name], with_others=True)
     for state in assets.list_all(connection):
         require_sound_links(Asset.load(connection, state).layout.sensors)
@@ -113,7 +115,7 @@ def _is_unchanged(
 
 
 @contextmanager
-def _about(kind: str, name: str) -> Iterator[None]:
+def _prefixing_errors(kind: str, name: str) -> Iterator[None]:
     """Prefixes `kind.name` to the message and field of a conflict or invalid-input error inside."""
     try:
         yield

@@ -42,7 +42,7 @@ def require_sound_links(every: BySensor) -> None:
     for name in upstream_first(every):
         own = every[name]
         for source in own.upstream.values():
-            if why := _why_unfit(source, every):
+            if why := _why_cannot_feed(source, every):
                 raise InvalidError(f"{name!r} cannot be fed by {source!r}: {why}", "inputs")
         further[name] = [one for up in own.upstream.values() for one in (up, *further[up])]
         if len(further[name]) > MAX_UPSTREAM:
@@ -83,7 +83,7 @@ def require_no_mistaken_input(
             raise InvalidError(f"{hint} {way}", "inputs")
 
 
-def follow_change(connection: Connection, old: Sensor, new: SensorSettings) -> None:
+def propagate_change(connection: Connection, old: Sensor, new: SensorSettings) -> None:
     """Passes a change of a sensor's settings on to the sensors that it feeds.
 
     It also deletes the stored upstream estimates that no longer apply: those from a sensor that has
@@ -94,14 +94,14 @@ def follow_change(connection: Connection, old: Sensor, new: SensorSettings) -> N
     )
     kept = {link.id for key, link in old.layout.upstream.items() if after.get(key) == before[key]}
     if before.items() - after.items():
-        _forget(connection, old, set(_upstream_ids(old)) - kept)
+        _delete_upstream_estimates(connection, old, set(_upstream_ids(old)) - kept)
     for fed in downstream_of(connection, old):
         sensors.raise_revisions(connection, fed.id, "settings_revision")
         if new.target_key != old.settings.target_key and old.id in _upstream_ids(fed):
-            _forget(connection, fed, {old.id})
+            _delete_upstream_estimates(connection, fed, {old.id})
 
 
-def follow_rename(connection: Connection, sensor: Sensor, new: str) -> None:
+def propagate_rename(connection: Connection, sensor: Sensor, new: str) -> None:
     """Writes a sensor's `new` name into the settings and versions of the sensors that it feeds."""
 
     def renamed(settings: dict[str, object]) -> dict[str, object]:
@@ -131,7 +131,7 @@ def _upstream_ids(sensor: Sensor) -> list[int]:
     return [link.id for link in sensor.layout.upstream.values()]
 
 
-def _forget(connection: Connection, fed: Sensor, upstream_ids: set[int]) -> None:
+def _delete_upstream_estimates(connection: Connection, fed: Sensor, upstream_ids: set[int]) -> None:
     """Deletes the estimates of these upstream sensors that are stored as the `fed` sensor's input.
 
     It also marks the `fed` sensor's whole history as no longer valid, so that it is trained again.
@@ -142,7 +142,7 @@ def _forget(connection: Connection, fed: Sensor, upstream_ids: set[int]) -> None
     history_changes.withdraw_from_sensor(connection, fed.id, [(EARLIEST, LATEST)])
 
 
-def _why_unfit(source: str, every: BySensor) -> str | None:
+def _why_cannot_feed(source: str, every: BySensor) -> str | None:
     """Returns why `source` cannot feed another sensor, or None if it can."""
     if (found := every.get(source)) is None:
         by_target = {one.target_key: name for name, one in every.items()}

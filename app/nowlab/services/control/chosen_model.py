@@ -62,7 +62,7 @@ def choose_model(
             raise InvalidError(f"Version {version.version} does not hold {method}.", "method")
         loaded = models.regressors.get(version.method)
         if loaded is None or loaded.version.version != version.version:
-            loaded = _on_trial(connection, sensor, version)
+            loaded = _load_non_serving(connection, sensor, version)
         own = method == sensor.settings.method and loaded is models.regressors.get(method)
         choice = Choice(method, loaded, loaded.reasons, own)
     else:
@@ -72,7 +72,9 @@ def choose_model(
     return ChosenModel(choice, loaded, models)
 
 
-def _on_trial(connection: Connection, sensor: Sensor, version: Version) -> LoadedModel[Regressor]:
+def _load_non_serving(
+    connection: Connection, sensor: Sensor, version: Version
+) -> LoadedModel[Regressor]:
     """Loads a version that does not serve, as it was trained and with no analysers."""
     model = open_regressor(connection, version)
     results = TrainingResults(connection, sensor).newest()

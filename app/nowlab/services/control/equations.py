@@ -39,13 +39,15 @@ def get_equation(context: ServiceContext, name: str, wanted: ModelChoice) -> Equ
         with suppress(NotApplicableError):
             equation = chosen.model.equation(method, time / SECOND)
             own = replace(chosen, choice=replace(chosen.choice, method=method))
-            return _view(sensor, own, equation, KnownGains.of(context, sensor).of_chosen(own))
+            return _equation_view(
+                sensor, own, equation, KnownGains.of(context, sensor).of_chosen(own)
+            )
     raise ConflictError(
         f"This {chosen.method} model is not linear, so it has no equation.", "method"
     )
 
 
-def _view(
+def _equation_view(
     sensor: Sensor, chosen: ChosenModel, equation: Equation, gains: list[Gain]
 ) -> EquationView:
     """Builds the view of an equation, with its inputs under their present names.
@@ -75,11 +77,11 @@ def _view(
         bias=equation.bias + limited,
         period=equation.period,
         terms=terms,
-        warnings=_warnings(sensor, chosen, terms),
+        warnings=_export_warnings(sensor, chosen, terms),
     )
 
 
-def _warnings(sensor: Sensor, chosen: ChosenModel, terms: list[TermView]) -> list[str]:
+def _export_warnings(sensor: Sensor, chosen: ChosenModel, terms: list[TermView]) -> list[str]:
     """Returns warnings for running the equation elsewhere, such as on unidentified gains."""
     found = [reason.message for reason in chosen.choice.reasons if reason.severity != "good"]
     if chosen.loaded.bias:

@@ -48,16 +48,19 @@ def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainLi
     views, spec = [], chosen.model.spec
     declared = {spec.inputs[index].name: one for index, one in spec.declared.items()}
     for gain in gains:
-        view, key = _view(sensor, gain, declared.get(gain.tag, Declaration())), tag_key(gain.tag)
+        view, key = (
+            _gain_view(sensor, gain, declared.get(gain.tag, Declaration())),
+            tag_key(gain.tag),
+        )
         view.approved_gain, view.shadow_gain = approved.get(key), retrained.get(key)
         view.change = gain.gain - approved[key] if key in approved else None
         views.append(view)
     if sensor.layout.upstream:
-        views = with_upstream_paths(sensor, views, partial(_served_gains, context))
+        views = with_upstream_paths(sensor, views, partial(_upstream_gains, context))
     units = _gain_units(sensor)
     for view in views:
         view.unit = units.get(tag_key(view.tag), "")
-        _allow_for_no_effect(view)
+        _widen_interval_to_zero(view)
     found = GainList(sensor=name, model=chosen.name, gains=views, shadow_version=shadow)
     if approval:
         when = to_datetime(approval.time)
@@ -76,7 +79,7 @@ def _gain_units(sensor: Sensor) -> dict[str, str]:
     }
 
 
-def _served_gains(context: ServiceContext, upstream: str) -> list[GainView]:
+def _upstream_gains(context: ServiceContext, upstream: str) -> list[GainView]:
     """Returns an upstream sensor's gains. A refusal is reworded to name that sensor."""
     try:
         return get_gains(context, upstream, ModelChoice()).gains
@@ -118,7 +121,7 @@ def _shadow_gains(
     return shadow.version, {}
 
 
-def _view(sensor: Sensor, gain: Gain, declared: Declaration) -> GainView:
+def _gain_view(sensor: Sensor, gain: Gain, declared: Declaration) -> GainView:
     """Converts a model's gain into its API view, with bounds and advice. The unit is left blank."""
     lower, upper = gain.interval or (None, None)
     test = gain.step_test
@@ -146,7 +149,7 @@ def _view(sensor: Sensor, gain: Gain, declared: Declaration) -> GainView:
     return view
 
 
-def _allow_for_no_effect(view: GainView) -> None:
+def _widen_interval_to_zero(view: GainView) -> None:
     """Widens, in place, the interval of a gain with no clear effect to reach 0, within its bounds.
 
     The model's interval is for the input's best delay, where even noise may seem to have an effect.

@@ -32,38 +32,42 @@ def function_block(equation: EquationView) -> str:
 
     Each name from a user gets a prefix, so that it cannot be a keyword.
     """
-    terms = dict(zip(_stems(term.tag for term in equation.terms), equation.terms, strict=True))
+    terms = dict(
+        zip(_identifiers(term.tag for term in equation.terms), equation.terms, strict=True)
+    )
     lines = [
-        f"FUNCTION_BLOCK nowlab_{next(_stems([equation.sensor]))}",
-        *_heading(equation),
-        *_section("VAR_INPUT", _inputs(equation, terms)),
-        *_section("VAR_OUTPUT", _outputs(equation)),
-        *_section("VAR CONSTANT", (line for pair in terms.items() for line in _weights(*pair))),
-        *_section("VAR", _state(terms)),
+        f"FUNCTION_BLOCK nowlab_{next(_identifiers([equation.sensor]))}",
+        *_header_comments(equation),
+        *_section("VAR_INPUT", _input_declarations(equation, terms)),
+        *_section("VAR_OUTPUT", _output_declarations(equation)),
+        *_section(
+            "VAR CONSTANT", (line for pair in terms.items() for line in _weight_declarations(*pair))
+        ),
+        *_section("VAR", _variable_declarations(terms)),
         "",
         "fill := reset OR NOT started;",
         "started := TRUE;",
         "checking := FALSE;",
         "REPEAT",
-        *(line and _INDENT + line for line in _one_pass(equation, terms)),
+        *(line and _INDENT + line for line in _loop_body(equation, terms)),
         "UNTIL NOT checking",
         "END_REPEAT;",
         "",
         "passed := passed AND NOT checking;",  # or the known readings would stay in the buffers
-        f"valid := passed AND (ABS(total) < {_real(-NO_VALUE)});",
+        f"valid := passed AND (ABS(total) < {_real_literal(-NO_VALUE)});",
         "IF valid THEN",
         "    unbiased := total;",
         "    value := corrected;",
         "ELSE",
-        f"    unbiased := {_real(NO_VALUE)};",
-        f"    value := {_real(NO_VALUE)};",
+        f"    unbiased := {_real_literal(NO_VALUE)};",
+        f"    value := {_real_literal(NO_VALUE)};",
         "END_IF;",
         "END_FUNCTION_BLOCK",
     ]
     return "\n".join(lines) + "\n"
 
 
-def _heading(equation: EquationView) -> Iterator[str]:
+def _header_comments(equation: EquationView) -> Iterator[str]:
     """Yields the comment lines that open the function block."""
     model = equation.model
     for paragraph in (
@@ -76,23 +80,23 @@ def _heading(equation: EquationView) -> Iterator[str]:
         yield from _comments(paragraph)
 
 
-def _inputs(equation: EquationView, terms: dict[str, TermView]) -> Iterator[str]:
+def _input_declarations(equation: EquationView, terms: dict[str, TermView]) -> Iterator[str]:
     """Yields the declarations of the block's inputs."""
     for stem, term in terms.items():
         yield f"in_{stem} : LREAL; {_comment(_with_unit(term.tag, term.unit))}"
-    preset = _real(equation.bias)
+    preset = _real_literal(equation.bias)
     yield f"bias : LREAL := {preset}; {_comment('the correction by the lab, preset as exported')}"
     yield "reset : BOOL := FALSE;"
 
 
-def _outputs(equation: EquationView) -> Iterator[str]:
+def _output_declarations(equation: EquationView) -> Iterator[str]:
     """Yields the declarations of the block's outputs: `unbiased`, `value` and `valid`."""
     yield f"unbiased : LREAL; {_comment('before the bias and the limits')}"
     yield f"value : LREAL; {_comment(_with_unit(equation.target, equation.unit))}"
     yield f"valid : BOOL; {_comment('use the outputs only while this is TRUE')}"
 
 
-def _weights(stem: str, term: TermView) -> Iterator[str]:
+def _weight_declarations(stem: str, term: TermView) -> Iterator[str]:
     """Yields the declarations of an input's arrays of delays (in calls) and of their weights.
 
     `stem` is the input's identifier. It yields nothing for an input with a single weight.
@@ -101,7 +105,7 @@ def _weights(stem: str, term: TermView) -> Iterator[str]:
         return
     for name, kind, items in (
         ("ago", "DINT", map(str, term.weights)),
-        ("weight", "LREAL", map(_real, term.weights.values())),
+        ("weight", "LREAL", map(_real_literal, term.weights.values())),
     ):
         yield f"{name}_{stem} : ARRAY[0..{len(term.weights) - 1}] OF {kind} := ["
         for line in textwrap.wrap(", ".join(items), WIDTH - 2 * len(_INDENT)):
@@ -109,7 +113,7 @@ def _weights(stem: str, term: TermView) -> Iterator[str]:
         yield "];"
 
 
-def _state(terms: dict[str, TermView]) -> Iterator[str]:
+def _variable_declarations(terms: dict[str, TermView]) -> Iterator[str]:
     """Yields the declarations of the block's own variables."""
     yield "started : BOOL := FALSE;"
     yield from (f"{name} : BOOL;" for name in ("fill", "checking", "passed"))
@@ -122,41 +126,41 @@ def _state(terms: dict[str, TermView]) -> Iterator[str]:
             yield f"head_{stem} : DINT := 0;"
 
 
-def _one_pass(equation: EquationView, terms: dict[str, TermView]) -> Iterator[str]:
+def _loop_body(equation: EquationView, terms: dict[str, TermView]) -> Iterator[str]:
     """Yields the body of the block's loop, which calculates the estimate once.
 
     On the first call or a reset the loop runs twice: first on known readings, whose answer is
     worked out here as a self-check, and then on the real ones.
     """
     effects = [
-        term.gain * (_known_response(term) - term.operating_point) for term in terms.values()
+        term.gain * (_self_check_response(term) - term.operating_point) for term in terms.values()
     ]
     total = equation.constant + sum(effects)
-    sizes = (abs(term.gain * _known_response(term)) for term in terms.values())
+    sizes = (abs(term.gain * _self_check_response(term)) for term in terms.values())
     size = abs(equation.constant) + sum(sizes) + sum(map(abs, effects))
-    bias, tolerance = size / 1000, _real(CHECK_TOLERANCE * size)
+    bias, tolerance = size / 1000, _real_literal(CHECK_TOLERANCE * size)
     corrected = _clipped(total + bias, *equation.limits)
     yield "checking := fill AND NOT checking;"
-    yield f"total := {_real(equation.constant)};"
-    yield from (line for pair in terms.items() for line in _term(*pair))
+    yield f"total := {_real_literal(equation.constant)};"
+    yield from (line for pair in terms.items() for line in _input_term_code(*pair))
     yield ""
     yield "correction := bias;"
     yield "IF checking THEN"
-    yield f"    correction := {_real(bias)};"
+    yield f"    correction := {_real_literal(bias)};"
     yield "END_IF;"
-    yield f"corrected := {_limited('total + correction', *equation.limits)};"
+    yield f"corrected := {_limit_call('total + correction', *equation.limits)};"
     yield "IF checking THEN"
-    yield f"    passed := (ABS(total {_added(-total)}) <= {tolerance})"
-    yield f"        AND (ABS(corrected {_added(-corrected)}) <= {tolerance});"
+    yield f"    passed := (ABS(total {_plus_code(-total)}) <= {tolerance})"
+    yield f"        AND (ABS(corrected {_plus_code(-corrected)}) <= {tolerance});"
     yield "END_IF;"
 
 
-def _term(stem: str, term: TermView) -> Iterator[str]:
+def _input_term_code(stem: str, term: TermView) -> Iterator[str]:
     """Yields the code that adds one input's effect to the total.
 
     The code has no loop from 0 to 0, which is legal, but which matiec has been seen to skip.
     """
-    reading, slope = _known_readings(term)
+    reading, slope = _self_check_readings(term)
     yield ""
     yield from _comments(
         f"{_with_unit(term.tag, term.unit)}: gain {term.gain:.6g}"
@@ -165,24 +169,25 @@ def _term(stem: str, term: TermView) -> Iterator[str]:
     )
     yield f"reading := in_{stem};"
     yield "IF checking THEN"
-    yield f"    reading := {_real(reading)};"
+    yield f"    reading := {_real_literal(reading)};"
     yield "END_IF;"
-    if (limited := _limited("reading", term.low, term.high)) != "reading":
+    if (limited := _limit_call("reading", term.low, term.high)) != "reading":
         yield f"reading := {limited};"
     if max(term.weights):
-        yield from _buffered(stem, term, slope)
+        yield from _ring_buffer_code(stem, term, slope)
     else:
-        yield f"response := {_real(term.weights[0])} * reading;"
-    yield f"total := total {_added(term.gain)} * (response {_added(-term.operating_point)});"
+        yield f"response := {_real_literal(term.weights[0])} * reading;"
+    gain, offset = _plus_code(term.gain), _plus_code(-term.operating_point)
+    yield f"total := total {gain} * (response {offset});"
 
 
-def _buffered(stem: str, term: TermView, slope: float) -> Iterator[str]:
+def _ring_buffer_code(stem: str, term: TermView, slope: float) -> Iterator[str]:
     """Yields the code that puts a reading in its ring buffer, and sums the weighted readings."""
     past, head, size = f"past_{stem}", f"head_{stem}", max(term.weights) + 1
     yield "IF fill THEN"
     yield "    slope := 0.0;"
     yield "    IF checking THEN"
-    yield f"        slope := {_real(slope)};"
+    yield f"        slope := {_real_literal(slope)};"
     yield "    END_IF;"
     yield "    drift := 0.0;"
     yield f"    FOR i := 0 TO {size - 1} DO"
@@ -194,7 +199,8 @@ def _buffered(stem: str, term: TermView, slope: float) -> Iterator[str]:
     yield f"{head} := ({head} + 1) MOD {size};"
     yield f"{past}[{head}] := reading;"
     if len(term.weights) == 1:
-        yield f"response := {_real(term.weights[size - 1])} * {past}[({head} + 1) MOD {size}];"
+        weight = _real_literal(term.weights[size - 1])
+        yield f"response := {weight} * {past}[({head} + 1) MOD {size}];"
         return
     yield "response := 0.0;"
     yield f"FOR i := 0 TO {len(term.weights) - 1} DO"
@@ -203,7 +209,7 @@ def _buffered(stem: str, term: TermView, slope: float) -> Iterator[str]:
     yield "END_FOR;"
 
 
-def _known_readings(term: TermView) -> tuple[float, float]:
+def _self_check_readings(term: TermView) -> tuple[float, float]:
     """Returns (test reading, slope of its made-up past) for one input in the block's self-check.
 
     The reading lies on the side of the operating point that raises the sum, so that faults in two
@@ -217,9 +223,9 @@ def _known_readings(term: TermView) -> tuple[float, float]:
     return term.operating_point + change, change / (max(term.weights) + 1)
 
 
-def _known_response(term: TermView) -> float:
+def _self_check_response(term: TermView) -> float:
     """Returns an input's weighted sum of past readings, as the self-check should find it."""
-    (reading, slope), size = _known_readings(term), max(term.weights) + 1
+    (reading, slope), size = _self_check_readings(term), max(term.weights) + 1
     reading = _clipped(reading, term.low, term.high)
     return sum(weight * (reading + slope * (-ago % size)) for ago, weight in term.weights.items())
 
@@ -238,27 +244,27 @@ def _section(keyword: str, lines: Iterable[str]) -> list[str]:
     return [keyword, *indented, "END_VAR"] if indented else []
 
 
-def _limited(expression: str, low: float | None, high: float | None) -> str:
+def _limit_call(expression: str, low: float | None, high: float | None) -> str:
     """Wraps an expression in the call that keeps it within these limits."""
     if low is not None and high is not None:
-        return f"LIMIT({_real(low)}, {expression}, {_real(high)})"
+        return f"LIMIT({_real_literal(low)}, {expression}, {_real_literal(high)})"
     if low is not None:
-        return f"MAX({expression}, {_real(low)})"
-    return expression if high is None else f"MIN({expression}, {_real(high)})"
+        return f"MAX({expression}, {_real_literal(low)})"
+    return expression if high is None else f"MIN({expression}, {_real_literal(high)})"
 
 
-def _added(number: float) -> str:
+def _plus_code(number: float) -> str:
     """Returns the code that adds a number, such as "+ 1.5" or "- 1.5"."""
-    return f"{'-' if number < 0 else '+'} {_real(abs(number))}"
+    return f"{'-' if number < 0 else '+'} {_real_literal(abs(number))}"
 
 
-def _real(number: float) -> str:
+def _real_literal(number: float) -> str:
     """Formats a number as a Structured Text real literal, with every digit and a decimal point."""
     digits, mark, exponent = repr(float(number)).upper().partition("E")
     return f"{digits if '.' in digits else digits + '.0'}{mark}{exponent}"
 
 
-def _stems(names: Iterable[str]) -> Iterator[str]:
+def _identifiers(names: Iterable[str]) -> Iterator[str]:
     """Turns names into identifiers of letters, digits and single underscores.
 
     Each is cut to STEM_LENGTH, and numbered if it would equal an earlier one in any letter case.

@@ -47,7 +47,7 @@ def what_if(context: ServiceContext, request: WhatIfRequest) -> WhatIf:
         chosen, layout = choose_model(context, connection, sensor, request), sensor.layout
         further = [name for link in layout.all_upstream for name in link.layout.spec.steppable]
         known = [*map(layout.present_key, chosen.model.spec.steppable), *map(tag_key, further)]
-        steps = _steps(request.changes, known)
+        steps = _steps_by_tag(request.changes, known)
         end = bound_of(request.time, layout.zone, sensor.last_sample or EARLIEST)
         start = Readings(sensor.reader(connection).last(EARLIEST, end, 1))
         if not len(start.samples):
@@ -55,7 +55,7 @@ def what_if(context: ServiceContext, request: WhatIfRequest) -> WhatIf:
         query = ModelQuery(
             connection, sensor, SensorCache(layout), start, np.arange(1), None, context
         )
-        found = _respond(query, chosen.models, chosen.choice, steps)
+        found = _step_response(query, chosen.models, chosen.choice, steps)
     settled = found.settled
     response = [
         ResponsePoint(after=after, value=value, unchanged=unchanged)
@@ -78,7 +78,7 @@ def what_if(context: ServiceContext, request: WhatIfRequest) -> WhatIf:
     )
 
 
-def _respond(
+def _step_response(
     query: ModelQuery, models: ModelCache, choice: Choice[Regressor], steps: Mapping[str, float]
 ) -> _Response:
     """Works out a sensor's response over time to `steps` in its inputs, which are by tag key.
@@ -110,7 +110,7 @@ def _respond(
     ending = replace(
         present, estimate=replace(outlook.settled, spec_limits=present.estimate.spec_limits)
     )
-    if (settled := _settled(ending, model, upstream).finished(layout)).value is None:
+    if (settled := _steady_state(ending, model, upstream).finished(layout)).value is None:
         return replace(no_response, settled=settled)
     moments = np.unique(
         np.concatenate([outlook.moments, *(theirs.moments for _, theirs in upstream)])
@@ -136,14 +136,14 @@ def _upstream_responses(
             if not (asked := (link := links[answer.column]) and query.for_upstream(link)):
                 raise ConflictError("The sensor's settings were just changed. Try again.", "sensor")
             theirs, models = asked
-            found.append((answer, _respond(theirs, models, models.regressor(None), steps)))
+            found.append((answer, _step_response(theirs, models, models.regressor(None), steps)))
     return found
 
 
-def _settled(
+def _steady_state(
     ending: Draft, model: Regressor, fed: Sequence[tuple[UpstreamAnswer, _Response]]
 ) -> Draft:
-    """Returns the steady-state estimate `ending`, adjusted for the upstream sensors in `fed`.
+    """Returns the settled estimate `ending`, adjusted for the sensors in `fed`, which feed it.
 
     The adjustment passes on the status and interval that each has once the steps have settled.
     """
@@ -161,7 +161,7 @@ def _settled(
     return replace(ending, adjustments=(*ending.adjustments, later))
 
 
-def _steps(changes: dict[str, float], known: list[str]) -> dict[str, float]:
+def _steps_by_tag(changes: dict[str, float], known: list[str]) -> dict[str, float]:
     """Returns the steps by tag key, and refuses a tag that is unknown or named twice."""
     named = list(map(tag_key, changes))
     for tag, key in zip(changes, named, strict=True):

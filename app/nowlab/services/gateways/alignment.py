@@ -76,7 +76,7 @@ class Alignment:
 def align(
     connection: Connection, asset: Asset, reports: Sequence[TagReport], earlier: dict[int, int]
 ) -> Alignment:
-    """Merges tag reports, sorted by time, into an asset's samples, without storing anything.
+    """Merges timestamped tag values, sorted by time, into an asset's samples. Stores nothing.
 
     Each report enters the snapshot of its scan, and is carried into later snapshots while its hold
     lasts. A stored reading that came another way, as by an import, is never replaced. `earlier`
@@ -89,7 +89,7 @@ def align(
         snapshot = walk.snapshot_for(report.time)
         closed = snapshot.time < closed_before and entered.get(report.slot, 0) < snapshot.start
         flags = snapshot.flags[report.slot]
-        effect = _enter(snapshot, report, closed)
+        effect = _enter_report(snapshot, report, closed)
         if effect is Effect.STORED:
             entered[report.slot] = report.time
         if Effect.STORED in effect or snapshot.flags[report.slot] != flags:
@@ -100,7 +100,7 @@ def align(
         effects.append(effect)
     due = {snapshot.time: snapshot for snapshot in homes}
     # A late report also changes later samples. The newest of them may be what a controller sees.
-    if (last := walk.carry_on()) is not None:
+    if (last := walk.carry_forward()) is not None:
         due[last.time] = last
     foreign = _foreign_readings(connection, asset, walk, due | walk.changed)
     for index, (report, snapshot) in enumerate(zip(reports, homes, strict=True) if foreign else ()):
@@ -112,9 +112,9 @@ def align(
     changed, asked = list(walk.changed.values()), [due[time] for time in sorted(due)]
     return Alignment(
         changed,
-        _readings(changed, asset.layout.width),
-        _as_sent(asked, reports, homes, effects),
-        _doubts(connection, asset, walk, asked),
+        _snapshot_readings(changed, asset.layout.width),
+        _overriding_readings(asked, reports, homes, effects),
+        _clock_reasons(connection, asset, walk, asked),
         effects,
         news,
         stamps_of(
@@ -122,16 +122,18 @@ def align(
             for report, snapshot, effect in zip(reports, homes, effects, strict=True)
             if effect is Effect.STORED
         ),
-        _refused(reports, effects),
+        _conflicts_as_misdated(reports, effects),
     )
 
 
 def stamps_of(reports: Iterable[TagReport]) -> Stamps:
-    """Returns the slot and time of each report that has a value (is not NaN)."""
+    """Returns the tag column and the time of each reported value that is not NaN."""
     return Stamps.of_pairs((one.slot, one.time) for one in reports if not math.isnan(one.value))
 
 
-def _refused(reports: Sequence[TagReport], effects: Sequence[Effect]) -> list[MisdatedSample]:
+def _conflicts_as_misdated(
+    reports: Sequence[TagReport], effects: Sequence[Effect]
+) -> list[MisdatedSample]:
     """Groups the reports that conflict with stored readings into misdated samples, by time.
 
     A tag's second report for one time goes into a second sample, and so on.
@@ -170,8 +172,8 @@ def _foreign_readings(
     return found
 
 
-def _readings(snapshots: Sequence[TagSnapshot], width: int) -> Readings:
-    """Converts snapshots to readings to store, omitting unreported and FOREIGN cells."""
+def _snapshot_readings(snapshots: Sequence[TagSnapshot], width: int) -> Readings:
+    """Converts snapshots of tags' last values to samples, with only gateway-fed readings."""
     if not snapshots:
         return Readings(SampleSet.empty(width))
     times = np.array([one.time for one in snapshots], np.int64)
@@ -179,7 +181,7 @@ def _readings(snapshots: Sequence[TagSnapshot], width: int) -> Readings:
     return Readings(SampleSet(times, np.stack([one.values() for one in snapshots])), sent)
 
 
-def _as_sent(
+def _overriding_readings(
     asked: Sequence[TagSnapshot],
     reports: Sequence[TagReport],
     homes: Sequence[TagSnapshot],
@@ -206,7 +208,7 @@ def _as_sent(
     return Readings(SampleSet(np.array(list(rows), np.int64), values), sent | withdrawn)
 
 
-def _doubts(
+def _clock_reasons(
     connection: Connection, asset: Asset, walk: "_Walk", asked: Sequence[TagSnapshot]
 ) -> dict[int, Reason]:
     """Returns status reasons, by sample time, for conflicting values and set-back clocks.
@@ -258,20 +260,20 @@ class _Walk:
             if not self._step(time) and not self._ahead:
                 self._skip_to(time)
         if self._current is not None and time < self._current.time + self._span:
-            return self._remembered(self._current)
+            return self._save_original(self._current)
         if following is not None and following.time < time + self._span:
             self._step(time)
-            snapshot, following.start = self._remembered(following), time
+            snapshot, following.start = self._save_original(following), time
         else:
             held = self._blank if self._current is None else self._current.reports
             snapshot = self._current = TagSnapshot(
-                time, time, self._still_held(held), np.zeros(len(held), np.uint8)
+                time, time, self._copy_last_reports(held), np.zeros(len(held), np.uint8)
             )
         self.changed[snapshot.time] = snapshot
         return snapshot
 
-    def carry_on(self) -> TagSnapshot | None:
-        """Carries the changed reports into later snapshots, until a snapshot is unaffected.
+    def carry_forward(self) -> TagSnapshot | None:
+        """Carries changed tag values forward into later snapshots, until one is unaffected.
 
         Returns the last changed snapshot that is not stamped ahead of the server's clock, or None.
         """
@@ -280,7 +282,7 @@ class _Walk:
             last = following if following.time <= limit else last
         return last
 
-    def _still_held(self, reports: NDArray[np.void]) -> NDArray[np.void]:
+    def _copy_last_reports(self, reports: NDArray[np.void]) -> NDArray[np.void]:
         """Returns a copy of the tags' last reports, for a new snapshot.
 
         A report that was valid without end gets its tag's present hold, which may be shorter by
@@ -292,7 +294,7 @@ class _Walk:
             held["until"][slot] = held["time"][slot] + (tag.hold // MICROSECOND if tag else 0)
         return held
 
-    def _remembered(self, snapshot: TagSnapshot) -> TagSnapshot:
+    def _save_original(self, snapshot: TagSnapshot) -> TagSnapshot:
         """Saves a stored snapshot's original values in `values_before`; returns the snapshot."""
         if snapshot.time not in self.changed and snapshot.time not in self.values_before:
             self.values_before[snapshot.time] = snapshot.values()
@@ -317,17 +319,17 @@ class _Walk:
         self._current = snapshot
         if earlier is None or earlier.time not in self.changed:
             return False
-        taken = _inherit(self._remembered(snapshot), earlier)
+        taken = _copy_newer_reports(self._save_original(snapshot), earlier)
         if not taken.any():
             return False
         self.changed[snapshot.time] = snapshot
         if _never_expire(snapshot.reports[taken]).all():
             self._may_carry -= 1
             if self._may_carry <= 0:
-                self._leap(snapshot.time, goal)
+                self._queue_last_snapshot(snapshot.time, goal)
         return True
 
-    def _leap(self, time: int, goal: int) -> None:
+    def _queue_last_snapshot(self, time: int, goal: int) -> None:
         """Makes the last snapshot up to the time `goal` the next to visit, if it is after `time`.
 
         Skipped snapshots stay as they are, since a change of grade may be stamped months ago.
@@ -343,7 +345,7 @@ class _Walk:
             self._read_to = time
 
 
-def _enter(snapshot: TagSnapshot, report: TagReport, closed: bool) -> Effect:
+def _enter_report(snapshot: TagSnapshot, report: TagReport, closed: bool) -> Effect:
     """Puts one report into its snapshot, and returns whether it was stored, ignored or clashed.
 
     Within a scan a tag's latest report wins. Of two for one time the first good one wins, and
@@ -354,14 +356,14 @@ def _enter(snapshot: TagSnapshot, report: TagReport, closed: bool) -> Effect:
     slot = report.slot
     time, until, value = snapshot.reports[slot].item()
     if time < snapshot.start:  # the tag's first report in this scan
-        _put(snapshot, report)
+        _store_report(snapshot, report)
         return Effect.STORED
     flags = snapshot.flags[slot]
     if report.time != time and (not closed or math.isnan(value)):
         snapshot.flags[slot] |= MERGED
         if report.time < time:
             return Effect.NONE
-        _put(snapshot, report)
+        _store_report(snapshot, report)
         snapshot.flags[slot] &= ~np.uint8(FILLED)
         return Effect.STORED
     if report.value == value or (report.time < time and flags & MERGED):
@@ -372,15 +374,15 @@ def _enter(snapshot: TagSnapshot, report: TagReport, closed: bool) -> Effect:
         snapshot.reports["until"][slot] = WITHDRAWN
         return Effect.HOLD_ENDED
     if math.isnan(value):
-        _put(snapshot, report)
+        _store_report(snapshot, report)
         snapshot.flags[slot] |= FILLED
         return Effect.STORED
     snapshot.flags[slot] |= DISPUTED
     return Effect.CONFLICT
 
 
-def _put(snapshot: TagSnapshot, report: TagReport) -> None:
-    """Stores a report in the snapshot as its tag's last, valid until its time plus its hold.
+def _store_report(snapshot: TagSnapshot, report: TagReport) -> None:
+    """Stores a reported value as its tag's latest in a snapshot, with the time it expires.
 
     A hold that is learned follows from the time since the tag's previous report.
     """
@@ -391,8 +393,8 @@ def _put(snapshot: TagSnapshot, report: TagReport) -> None:
     snapshot.reports[report.slot] = report.time, report.time + hold, report.value
 
 
-def _inherit(snapshot: TagSnapshot, earlier: TagSnapshot) -> Bools:
-    """Copies the newer reports of `earlier` into `snapshot`, and returns a mask of those slots.
+def _copy_newer_reports(snapshot: TagSnapshot, earlier: TagSnapshot) -> Bools:
+    """Copies the tag values that are newer in `earlier` into `snapshot`; returns their mask.
 
     A report counts as newer also if it differs for the same time. It is not copied if both reports
     have expired by the snapshot's time.

@@ -52,7 +52,7 @@ class _ItemResult:
             return
         self.accepted, self.stored = True, self.stored or Effect.STORED in effect
         if Effect.CONFLICT in effect and not self.conflict:
-            self.conflict, self.problem = True, _conflict(tag, event)
+            self.conflict, self.problem = True, _conflict_message(tag, event)
         self.problem = event.remark or self.problem
 
     def receipt(self, index: int) -> ItemReceipt:
@@ -85,15 +85,19 @@ class EventIngest:
         for item in delivery.rejected:
             results[item.index] = _ItemResult(rejected=True, problem=item.detail)
         directory = self.router.directory()
-        routed = _route(directory, allowed, delivery.events, results)
-        undated = _route(directory, allowed, delivery.undated, results)
-        for asset_id, aside in _route(directory, allowed, delivery.misdated, results).items():
-            self._set_aside(actor, directory.assets[asset_id], aside)
+        routed = _group_by_asset(directory, allowed, delivery.events, results)
+        undated = _group_by_asset(directory, allowed, delivery.undated, results)
+        for asset_id, aside in _group_by_asset(
+            directory, allowed, delivery.misdated, results
+        ).items():
+            self._store_misdated(actor, directory.assets[asset_id], aside)
         feeds, fed = [], routed | undated
         for asset in map(directory.assets.__getitem__, fed):
             tags, events = routed.get(asset.id, ([], []))
             texts = TextCodes()
-            events = [_as_read(tag, one, texts) for tag, one in zip(tags, events, strict=True)]
+            events = [
+                _with_category_code(tag, one, texts) for tag, one in zip(tags, events, strict=True)
+            ]
             events = self._origins.without_clashes(asset, tags, events)
             if asset.id in undated:
                 keep_undated(self.context, asset, undated[asset.id], delivery.rejected)
@@ -111,9 +115,9 @@ class EventIngest:
             for tag, event, effect in zip(feed.tags, feed.events, feed.effects, strict=True):
                 results[event.index].add(tag, event, effect)
         self._note_problems(actor, results)
-        return _report(results, feeds)
+        return _payload_report(results, feeds)
 
-    def _set_aside(self, actor: str, asset: Asset, misdated: Routed) -> None:
+    def _store_misdated(self, actor: str, asset: Asset, misdated: Routed) -> None:
         """Stores events with an impossible time as misdated readings, and notes an incident."""
         keep_misdated(self.context, asset, zip(*misdated, strict=True))
         message = "Values with a time that cannot be right are kept with the misdated readings."
@@ -137,14 +141,14 @@ class EventIngest:
             self.incidents.note(actor, *subject, messages[subject], count=count)
 
 
-def _as_read(tag: KeptTag, event: TagEvent, texts: TextCodes) -> TagEvent:
+def _with_category_code(tag: KeptTag, event: TagEvent, texts: TextCodes) -> TagEvent:
     """Returns the event with its text turned into a code, if this tag is a category."""
     if not tag.is_category:
         return event
     return replace(event, value=texts.reading(event.text or event.value))
 
 
-def _conflict(tag: KeptTag, event: TagEvent) -> str:
+def _conflict_message(tag: KeptTag, event: TagEvent) -> str:
     """Returns the message for an event that conflicts with a stored reading."""
     if not math.isnan(event.value):
         return conflict_message(tag.name, event.time)
@@ -154,7 +158,7 @@ def _conflict(tag: KeptTag, event: TagEvent) -> str:
     )
 
 
-def _report(results: Sequence[_ItemResult], feeds: Sequence[Feed]) -> EventsReport:
+def _payload_report(results: Sequence[_ItemResult], feeds: Sequence[Feed]) -> EventsReport:
     """Builds the response to a payload: counts by outcome, a receipt per item, and estimates.
 
     For a payload of over MAX_BATCH items, only items with a problem get a receipt.
@@ -173,7 +177,7 @@ def _report(results: Sequence[_ItemResult], feeds: Sequence[Feed]) -> EventsRepo
     )
 
 
-def _route(
+def _group_by_asset(
     directory: Directory,
     allowed: Collection[str] | None,
     events: Sequence[TagEvent],
@@ -211,11 +215,11 @@ def _route(
     unfed = writable - set(routed)
     for event in strays:
         result = results[event.index]
-        result.problem = result.problem or _near_miss(directory, unfed, event)
+        result.problem = result.problem or _address_advice(directory, unfed, event)
     return routed
 
 
-def _near_miss(directory: Directory, unfed: Collection[int], event: TagEvent) -> str | None:
+def _address_advice(directory: Directory, unfed: Collection[int], event: TagEvent) -> str | None:
     """Returns advice if an unused event, such as "unit.TI101", would match a tag without its path.
 
     Only the tags of `unfed` assets count, which got nothing from this payload. It is only advice,

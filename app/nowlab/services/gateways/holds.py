@@ -22,7 +22,7 @@ Routed = tuple[list[KeptTag], list[TagEvent]]  # each event with its tag, at the
 
 
 def learned_hold(interval: int, hold_before: int) -> int:
-    """Returns how long a report stays valid, if it came `interval` after the tag's last one.
+    """Returns how long a tag's value stays valid, if it came `interval` after the one before.
 
     That is HOLD_INTERVALS such intervals, but at least HOLD_KEPT of the last report's hold, and
     SHORTEST_HOLD. All are microseconds.
@@ -43,7 +43,7 @@ def hold_endings(connection: Connection, asset: Asset, dated: Routed, undated: R
         if event.index > last_dated.get(tag.slot, -1)
     }
     limit, where = latest_on_time(), (connection, asset.id, asset.layout.width)
-    sent = _newest(dated[1], limit) or _newest(undated[1], limit)
+    sent = _latest_event_time(dated[1], limit) or _latest_event_time(undated[1], limit)
     newest = tag_snapshots.last_up_to(*where, limit)
     then = tag_snapshots.last_up_to(*where, sent)
     endings: Routed = [], []
@@ -53,19 +53,19 @@ def hold_endings(connection: Connection, asset: Asset, dated: Routed, undated: R
             reported = int(newest.reports["time"][tag.slot])
             time = max(sent, newest.time, reported)
             backfill = tag.slot in last_dated and sent < reported
-            repeat = then is not None and sent < newest.start and _ended_in(then, tag.slot)
+            repeat = then is not None and sent < newest.start and _had_bad_report(then, tag.slot)
         if time and not backfill and not repeat:
             endings[0].append(tag)
             endings[1].append(replace(event, time=time, value=math.nan))
     return endings
 
 
-def _newest(events: Sequence[TagEvent], limit: int) -> int:
+def _latest_event_time(events: Sequence[TagEvent], limit: int) -> int:
     """Returns the latest time of the events up to `limit`, or 0."""
     return max((event.time for event in events if event.time <= limit), default=0)
 
 
-def _ended_in(snapshot: TagSnapshot, slot: int) -> bool:
-    """Says whether the tag in `slot` got a bad report during the snapshot's own scan."""
+def _had_bad_report(snapshot: TagSnapshot, slot: int) -> bool:
+    """Says whether a tag was reported with bad quality during the snapshot's own scan."""
     time, until, value = snapshot.reports[slot].item()
     return bool(time >= snapshot.start and (math.isnan(value) or until == WITHDRAWN))

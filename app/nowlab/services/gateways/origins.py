@@ -71,14 +71,14 @@ class _Timeline:
         A clash runs from the request's first event until `hold` after the event that shows it.
         """
         for event in events:
-            if rival := self._enter(_sender(event), event.time, hold):
+            if rival := self._record_report(_sender(event), event.time, hold):
                 start, end, known = events[0].time, event.time + hold, self.clash
                 if known is not None and known.start <= end and start <= known.end:
                     start, end = min(start, known.start), max(end, known.end)
                 self.clash = _Clash(start, end, (_sender(event), rival))
         del self._runs[:-MAX_RUNS]
 
-    def _enter(self, sender: Sender, time: int, hold: int) -> Sender | None:
+    def _record_report(self, sender: Sender, time: int, hold: int) -> Sender | None:
         """Records one report, and returns a second sender found to feed the same tag, or None.
 
         A second sender is found if the report falls within that sender's run of reports, or if the
@@ -95,10 +95,10 @@ class _Timeline:
         if before and time < before[-1].last:
             return before[-1].sender
         self._runs.insert(place, _Run(sender, time, time, hold))
-        return _took_turns(sender, before, time - hold)
+        return _alternating_sender(sender, before, time - hold)
 
 
-def _took_turns(sender: Sender, before: Sequence[_Run], since: int) -> Sender | None:
+def _alternating_sender(sender: Sender, before: Sequence[_Run], since: int) -> Sender | None:
     """Returns the other sender if a tag's reports went `sender`, other, `sender`; or else None.
 
     `before` are the earlier runs of reports, and the last run of `sender` must reach the time

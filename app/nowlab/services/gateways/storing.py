@@ -139,10 +139,10 @@ def _store_together(context: ServiceContext, actor: str, feeds: Sequence[Feed]) 
         for feed in sorted(feeds, key=lambda feed: feed.asset.id):
             with suppress(NotFoundError):
                 asset = context.refreshed(connection, feed.asset)
-                if _make_way(context, actor, asset, feed.reports(asset)):
+                if _set_aside_future_stamped(context, actor, asset, feed.reports(asset)):
                     asset = context.refreshed(connection, asset)
                 alignment = align(connection, asset, feed.reports(asset), {})
-                estimated = _estimate(context, connection, asset, alignment, stored=False)
+                estimated = _estimate_samples(context, connection, asset, alignment, stored=False)
                 planned.append((feed, asset, alignment, estimated))
     if planned:
         _commit(context, actor, planned)
@@ -167,7 +167,7 @@ def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> No
                 alignment = align(connection, locked, feed.reports(locked), {})
             else:
                 store_estimates(connection, locked, served)
-            changed = _write(connection, locked, alignment)
+            changed = _write_alignment(connection, locked, alignment)
             written.append(
                 _StoredFeed(feed, locked, alignment, changed, None if overtaken else made)
             )
@@ -185,7 +185,7 @@ def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> No
     bulk = sum(len(np.unique(feed.times)) for feed in feeds) > LIVE_BATCH
     for one in context.commits.write(locks, store, update_caches, bulk):
         with suppress(NotFoundError):
-            _finish(context, actor, one.feed, one.alignment, one.made)
+            _complete_feed(context, actor, one.feed, one.alignment, one.made)
 
 
 def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:
@@ -194,20 +194,20 @@ def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:
     for piece in feed.pieces():
         with context.database.read() as connection:
             asset = context.refreshed(connection, feed.asset)
-        _make_way(context, actor, asset, feed.reports(asset, piece))
+        _set_aside_future_stamped(context, actor, asset, feed.reports(asset, piece))
         with context.database.write() as connection:
             locked = context.refreshed(connection, asset, lock=True)
             reports = feed.reports(locked, piece)
             alignment = align(connection, locked, reports, earlier)
-            changed = _write(connection, locked, alignment)
+            changed = _write_alignment(connection, locked, alignment)
             texts.remember(connection, feed.texts_in(piece))
         note_stored(context, locked, changed)
         outcomes = zip(reports, alignment.effects, strict=True)
         earlier |= {one.slot: one.time for one, effect in outcomes if effect is Effect.STORED}
-        _finish(context, actor, feed, alignment, None)
+        _complete_feed(context, actor, feed, alignment, None)
 
 
-def _make_way(
+def _set_aside_future_stamped(
     context: ServiceContext, actor: str, asset: Asset, reports: Sequence[TagReport]
 ) -> bool:
     """Sets aside stored readings that a fast clock stamped, once live reports reach that time.
@@ -221,7 +221,7 @@ def _make_way(
     return make_way_for(context, actor, asset, stamps_of(news))
 
 
-def _write(connection: Connection, locked: Asset, alignment: Alignment) -> SampleSet:
+def _write_alignment(connection: Connection, locked: Asset, alignment: Alignment) -> SampleSet:
     """Stores an alignment's snapshots and readings, and returns the samples that changed.
 
     Readings in conflict with stored ones are kept as misdated.
@@ -237,7 +237,7 @@ def _write(connection: Connection, locked: Asset, alignment: Alignment) -> Sampl
     return written.changed
 
 
-def _finish(
+def _complete_feed(
     context: ServiceContext,
     actor: str,
     feed: Feed,
@@ -255,14 +255,14 @@ def _finish(
     if made is None:
         with context.database.read() as connection:
             asset = context.refreshed(connection, feed.asset)
-            made, served = _estimate(context, connection, asset, alignment, stored=True)
+            made, served = _estimate_samples(context, connection, asset, alignment, stored=True)
         with context.database.write() as connection:
             store_estimates(connection, context.refreshed(connection, asset, lock=True), served)
     feed.estimated += len(made)
     feed.predictions += made
 
 
-def _estimate(
+def _estimate_samples(
     context: ServiceContext,
     connection: Connection,
     asset: Asset,

@@ -29,7 +29,7 @@ class EmptySlots(NamedTuple):
     revision: int  # of the samples, when the search began
 
 
-def keep_tags(
+def add_asset_tags(
     connection: Connection, actor: str, asset: Asset, tags: Sequence[str], words: Collection[str]
 ) -> Asset:
     """Adds tags to a locked asset, writes an audit entry, and returns the changed asset.
@@ -46,7 +46,7 @@ def keep_tags(
 
 
 def tags_without_readings(database: Database, logged: LoggedImport) -> EmptySlots:
-    """Returns the slots of the tags that an import added and that have no reading left.
+    """Finds the tags that an import added and that have no reading left, as column numbers.
 
     A slot is left out if undoing a later import would restore readings to it. The search takes no
     lock, so the result also has the samples' revision at its start.
@@ -57,7 +57,7 @@ def tags_without_readings(database: Database, logged: LoggedImport) -> EmptySlot
         state = assets.get(connection, logged.asset_id)
         reader = SampleReader(connection, logged.asset_id, width)
         while slots and len(page := reader.first(start, LATEST, CELLS_A_PAGE // width)):
-            slots -= _filled(page) | _filled(reader.at(page.times[-1:]))
+            slots -= _slots_with_readings(page) | _slots_with_readings(reader.at(page.times[-1:]))
             start = int(page.times[-1]) + 1
         for later in import_log.later_ids(connection, logged) if slots else ():
             slots -= slots_to_restore(connection, later, width)
@@ -75,7 +75,7 @@ def drop_tags(
     `empty` was found.
     """
     layout, added = asset.layout, logged.new_slots or []
-    unused = empty.slots - _filled(
+    unused = empty.slots - _slots_with_readings(
         asset.reader(connection).sent_since(empty.revision, EARLIEST, LATEST)
     )
     for state in sensors.list_of_asset(connection, asset.id):
@@ -98,6 +98,6 @@ def drop_tags(
     return [layout.name_at(at) for at in kept] if logged.summary["new_tags"] else []
 
 
-def _filled(samples: SampleSet) -> set[int]:
-    """Returns the slots that have a reading in any of these samples."""
+def _slots_with_readings(samples: SampleSet) -> set[int]:
+    """Returns the numbers of the columns that have a reading in any of these samples."""
     return set(np.flatnonzero(~np.isnan(samples.values).all(axis=0)).tolist())

@@ -24,7 +24,9 @@ def over_stored_samples(context: ServiceContext, asset: Asset, load: FileData) -
     table = load.table
     if not len(load.rows) or table.numeric_columns:
         return load
-    times, stored = _stored(context, asset, list(load.columns), int(table.times[load.rows[0]]))
+    times, stored = _stored_readings(
+        context, asset, list(load.columns), int(table.times[load.rows[0]])
+    )
     if not len(times):
         raise InvalidError(
             f"The file has only {', '.join(load.columns)}, and no sample is stored from its first "
@@ -43,7 +45,7 @@ def over_stored_samples(context: ServiceContext, asset: Asset, load: FileData) -
     return replace(load, table=laid, rows=rows)
 
 
-def _stored(
+def _stored_readings(
     context: ServiceContext, asset: Asset, tags: list[str], start: int
 ) -> tuple[Ints, Floats]:
     """Returns the times of the stored samples from `start` on, and their readings of these tags."""

@@ -20,17 +20,17 @@ def why_no_grade(table: Table, name: str, lab: Sequence[FileResult]) -> str | No
     Only a grade becomes an input by default.
     """
     own = table.own_clock[name].values[:, 0]
-    if on_lab_rows(table, name, lab):
+    if is_only_on_lab_rows(table, name, lab):
         return "It is there only on the rows of lab results."
     verdicts = any(text in names.VERDICT for text in table.categories[name].values())
-    if verdicts or _cuts_the_results(table, name, lab):
+    if verdicts or _only_bins_results(table, name, lab):
         return "It seems to follow from the lab result."
     if len(np.unique(own[~np.isnan(own)])) < 2:
         return "It never changes."
     return None if name in names.GRADE else "Its title is not that of a grade."
 
 
-def on_lab_rows(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
+def is_only_on_lab_rows(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
     """Says whether a category is written only on the rows of lab results, as a lab's note is.
 
     NEARLY_ALL of the category's values must be on those rows. A log of grade changes may fall on
@@ -47,7 +47,7 @@ def on_lab_rows(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
     return bool(among.mean() >= NEARLY_ALL and (repeats or 2 * among.sum() > len(lab)))
 
 
-def _cuts_the_results(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
+def _only_bins_results(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
     """Says whether a category only sorts the lab results into ranges, such as low and high.
 
     The ranges of results under the category's values must not overlap, and two must nearly touch:

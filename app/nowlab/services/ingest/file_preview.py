@@ -33,18 +33,18 @@ def outline_files(path: Path, lab: Path | None, query: OutlineQuery) -> FileOutl
     """Describes the columns of a history file, and of its lab file if it has one."""
     if lab is None:
         options = options_for(path, query) if query.role else query
-        table = _read(path, options, samples=query.role != "lab")
-        return _outline(table, options, _slow_columns(table))
+        table = _read_for_preview(path, options, samples=query.role != "lab")
+        return _describe_table(table, options, _possible_lab_columns(table))
     options, lab_options = options_for_pair(path, lab, query, query.lab_reading)
-    table = _read(path, options, samples=True)
+    table = _read_for_preview(path, options, samples=True)
     with about_lab_file():
-        lab_table = _read(lab, lab_options, samples=False)
+        lab_table = _read_for_preview(lab, lab_options, samples=False)
     labs = _lab_columns(lab_table, table)
-    outline = _outline(table, options, labs)
-    return outline.model_copy(update={"lab": _outline(lab_table, lab_options, {})})
+    outline = _describe_table(table, options, labs)
+    return outline.model_copy(update={"lab": _describe_table(lab_table, lab_options, {})})
 
 
-def _read(path: Path, options: ReadOptions, samples: bool) -> Table:
+def _read_for_preview(path: Path, options: ReadOptions, samples: bool) -> Table:
     """Reads a file into a table for a preview.
 
     With `samples`, text columns may become categories, and a file without times is refused.
@@ -55,7 +55,7 @@ def _read(path: Path, options: ReadOptions, samples: bool) -> Table:
     return table
 
 
-def _slow_columns(table: Table) -> dict[str, Steps]:
+def _possible_lab_columns(table: Table) -> dict[str, Steps]:
     """Returns the columns that could be the lab's, since they change far less often than others."""
     later = set[str]().union(*(channels[1:] for channels in table.spectra.values()))
     names = [name for name in table.numeric_columns if name not in later]
@@ -78,7 +78,7 @@ def _lab_columns(lab: Table, history: Table) -> dict[str, Steps]:
     return {name: column_steps(lab, name) for name in lab.columns[:COMPARED_COLUMNS]}
 
 
-def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> FileOutline:
+def _describe_table(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> FileOutline:
     """Describes a table's columns and time range. `labs` are the columns that may be the target."""
     copies = find_copies(table, table.numeric_columns, labs)
     times = table.times[(table.times >= OLDEST) & (table.times <= now() + CLOCK_SLACK)]
@@ -88,12 +88,12 @@ def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> File
         first_time=to_datetime(int(times[0])) if len(times) else None,
         last_time=to_datetime(int(times[-1])) if len(times) else None,
         columns=[
-            _column(table, at, copies.get(name, {}))
+            _describe_column(table, at, copies.get(name, {}))
             for at, name in enumerate(table.numeric_columns)
             if name not in channels
         ],
-        spectra=[_spectrum(table, name) for name in table.spectra],
-        categories=[_category(table, name, labs) for name in table.categories],
+        spectra=[_describe_spectrum(table, name) for name in table.spectra],
+        categories=[_describe_category(table, name, labs) for name in table.categories],
         roles=dict(table.roles),
         understood=list(table.understood),
         left_out=dict(table.left_out),
@@ -102,7 +102,7 @@ def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> File
     )
 
 
-def _category(table: Table, name: str, labs: dict[str, Steps]) -> FileCategory:
+def _describe_category(table: Table, name: str, labs: dict[str, Steps]) -> FileCategory:
     """Describes a category's values, with the first reason to doubt that it is a grade.
 
     The target is not chosen yet, so the category is judged against each candidate in `labs`.
@@ -119,7 +119,7 @@ def _category(table: Table, name: str, labs: dict[str, Steps]) -> FileCategory:
     )
 
 
-def _spectrum(table: Table, name: str) -> FileSpectrum:
+def _describe_spectrum(table: Table, name: str) -> FileSpectrum:
     """Describes a spectrum: its number of scans and channels, and its first and last column."""
     channels = table.spectra[name]
     middle = table.values[:, table.columns.index(channels[len(channels) // 2])]
@@ -129,7 +129,7 @@ def _spectrum(table: Table, name: str) -> FileSpectrum:
     )
 
 
-def _column(table: Table, at: int, copies: dict[str, str]) -> FileColumn:
+def _describe_column(table: Table, at: int, copies: dict[str, str]) -> FileColumn:
     """Describes the numeric column at index `at`: its unit, count of numbers and range."""
     name = table.columns[at]
     own = table.own_clock.get(name)

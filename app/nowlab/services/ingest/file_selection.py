@@ -105,7 +105,7 @@ def read_plant_file(
     require_polars()
     from nowlab.files.reader import read_table
 
-    with _as_refusal():
+    with _file_errors_as_invalid():
         table = read_table(path, options, expected, by_batch=True, categories=categories)
         return named_as(table, spectra) if spectra else table
 
@@ -123,19 +123,19 @@ def options_for(path: FileOrFrame, options: ReadOptions) -> ReadOptions:
     require_polars()
     from nowlab.files.reader import fitted_options
 
-    with _as_refusal():
+    with _file_errors_as_invalid():
         return fitted_options(path, options)
 
 
 def require_samples(table: Table, columns: Iterable[str]) -> None:
     """Raises if any of these columns has no times, or has two values at one time."""
-    with _as_refusal():
+    with _file_errors_as_invalid():
         for column in filter(table.not_samples.__contains__, columns):
             raise table.not_samples[column]
 
 
 @contextmanager
-def _as_refusal() -> Iterator[None]:
+def _file_errors_as_invalid() -> Iterator[None]:
     """Re-raises a FileError from the block as an InvalidError that names the reading option."""
     try:
         yield
@@ -162,7 +162,7 @@ def select_for_targets(
     """
     from nowlab.files.results import lab_results
 
-    columns, lab_columns = _columns(table, inputs), _lab_columns(table, targets)
+    columns, lab_columns = _column_indices(table, inputs), _lab_columns(table, targets)
     numeric = [at for at in columns.values() if table.columns[at] not in table.categories]
     if lab_columns and not numeric:  # a grade in a lab file makes no samples
         columns = {}
@@ -171,7 +171,7 @@ def select_for_targets(
     if ends:
         note = "Each result is dated at the end of its batch."
         table = replace(table, understood=(*table.understood, note))
-    with _as_refusal():
+    with _file_errors_as_invalid():
         labs = {
             target: lab_results(table, at, bool(columns), ends)
             for target, at in lab_columns.items()
@@ -179,15 +179,15 @@ def select_for_targets(
     if not columns and not labs:
         raise InvalidError(
             f"No column is named as an input or the target. The file has numbers in "
-            f"{_some(table.columns)}; the sensor expects {_some([*inputs, *targets])}."
+            f"{_list_some(table.columns)}; the sensor expects {_list_some([*inputs, *targets])}."
         )
     latest, skipped, results = now() + CLOCK_SLACK, Counter(table.skipped), {}
     for target, lab in labs.items():
         sound = [
             one for one in lab.results if one.drawn >= OLDEST and max(one.drawn, one.last) <= latest
         ]
-        results[target] = [one for one in sound if not _flaw(one)]
-        skipped.update(filter(None, map(_flaw, sound)))
+        results[target] = [one for one in sound if not _composite_flaw(one)]
+        skipped.update(filter(None, map(_composite_flaw, sound)))
         table = _with_notes(table, target, sound)
         undated = sum(result.drawn == NO_TIME for result in lab.results)
         skipped[UNKNOWN_BATCH] += undated
@@ -218,13 +218,13 @@ def _lab_columns(table: Table, targets: Sequence[str]) -> dict[str, int]:
     for several.
     """
     if table.columns != (EXPORTED_RESULTS,):
-        return _columns(table, targets)
+        return _column_indices(table, targets)
     if len(targets) > 1:
         raise InvalidError("An export of results names no target. Import it into its sensor.")
     return dict.fromkeys(targets, 0)
 
 
-def _flaw(result: FileResult) -> str | None:
+def _composite_flaw(result: FileResult) -> str | None:
     """Returns why a composite result must be skipped, or None if it is sound or no composite."""
     if result.end is None:
         return None
@@ -238,11 +238,11 @@ def _flaw(result: FileResult) -> str | None:
 def _with_notes(table: Table, target: str, results: Sequence[FileResult]) -> Table:
     """Adds notes to the table on results that are composites, an analyser's, or skipped."""
     counts = Counter(f"from the analyser {one.source}" for one in results if one.source)
-    counts["composites"] = sum(one.end is not None and not _flaw(one) for one in results)
+    counts["composites"] = sum(one.end is not None and not _composite_flaw(one) for one in results)
     said = [f"{count} results of {target} are {kind}." for kind, count in (+counts).most_common(10)]
-    if flawed := next(filter(_flaw, results), None):
+    if flawed := next(filter(_composite_flaw, results), None):
         said.append(
-            f"The result of {to_iso(flawed.drawn)} is skipped: it is a {_flaw(flawed)}. "
+            f"The result of {to_iso(flawed.drawn)} is skipped: it is a {_composite_flaw(flawed)}. "
             "If the file has no composites, set end_column to none."
         )
     return replace(table, understood=(*table.understood, *said), warnings=(*table.warnings, *said))
@@ -263,17 +263,18 @@ def _batch_ends(table: Table, batch_end: BatchEnd) -> dict[str, int] | None:
     if not ends and table.times.max() < OLDEST:  # nor did a period date them
         raise InvalidError(
             "No column holds dates, so each result is dated by its batch. But there are no "
-            f"samples of {_some(sorted(batches))}. Import the samples first, with the same ids."
+            f"samples of {_list_some(sorted(batches))}. Import the samples first, with the "
+            "same ids."
         )
     return ends or None
 
 
-def _columns(table: Table, names: Sequence[str]) -> dict[str, int]:
+def _column_indices(table: Table, names: Sequence[str]) -> dict[str, int]:
     """Returns the index of the first column with each of these names, where there is one."""
     found = {tag_key(column): at for at, column in reversed(list(enumerate(table.columns)))}
     return {name: found[tag_key(name)] for name in names if tag_key(name) in found}
 
 
-def _some(names: Sequence[str]) -> str:
+def _list_some(names: Sequence[str]) -> str:
     """Joins the first few names for a message."""
     return ", ".join(names[:12]) + (" and more" if len(names) > 12 else "") or "no column"

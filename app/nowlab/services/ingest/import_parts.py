@@ -9,7 +9,7 @@ _COUNTS = "samples", "updated_samples", "replaced_readings"
 
 
 def join(connection: Connection, whole_id: int | None, part_id: int) -> int:
-    """Records import `part_id` as a part of import `whole_id`, and returns the whole's id.
+    """Merges one step of a piecewise import into the whole import, and returns the whole's id.
 
     The part's counts are added to the whole's. If there is no whole yet, the part becomes the
     whole.

@@ -52,12 +52,12 @@ def import_report(
         last_time=to_datetime(max(times)) if times else None,
         roles=dict(table.roles),
         understood=list(table.understood),
-        warnings=[*table.warnings, *_only_new_tags(done)],
+        warnings=[*table.warnings, *_only_new_tags_warning(done)],
         dry_run=done.dry_run,
     )
 
 
-def _only_new_tags(done: PendingImport) -> list[str]:
+def _only_new_tags_warning(done: PendingImport) -> list[str]:
     """Returns a one-item list with a warning if a file brought only new tags and no lab results.
 
     Such a file may be a lab file whose column is not named after a sensor's target.

@@ -16,9 +16,9 @@ from nowlab.messages.files import ImportQuery, ImportReport, Only
 from nowlab.services.asset import UNSAVED, Asset, AssetLayout, just_deleted
 from nowlab.services.context import ServiceContext
 from nowlab.services.feed_access import OwnFeeds
-from nowlab.services.ingest.added_tags import keep_tags
+from nowlab.services.ingest.added_tags import add_asset_tags
 from nowlab.services.ingest.category_logs import over_stored_samples
-from nowlab.services.ingest.file_grades import on_lab_rows
+from nowlab.services.ingest.file_grades import is_only_on_lab_rows
 from nowlab.services.ingest.file_selection import (
     BatchEnd,
     FileData,
@@ -57,7 +57,7 @@ def import_file(
         asset.require_open_to(allowed)
     load = over_stored_samples(context, asset, load)
     return import_report(
-        _import(context, actor, asset, [sensor], load, {name: load.results}, query)
+        _stage_and_publish(context, actor, asset, [sensor], load, {name: load.results}, query)
     )
 
 
@@ -76,13 +76,13 @@ def read_for_sensor(
     Results of the `upstream` sensors come too, each with its sensor's name and arrival time.
     `column` has the sensor's own results, if they are not under its target's name.
     """
-    targets = _targets(asset, [name, *upstream], only)
+    targets = _target_names(asset, [name, *upstream], only)
     if column is not None and name in targets:
         if tag_key(column) in {tag_key(t.name) for t in asset.layout.sensors[name].measured_tags}:
             raise InvalidError(f"{column!r} is an input, so it has no results.", "target_column")
         targets[name] = column
     tags = [] if only == "labels" else [tag.name for tag in asset.layout.tags.values()]
-    table = _read(asset, path, options, tags, targets)
+    table = _read_table(asset, path, options, tags, targets)
     load, by_target = select_for_targets(table, tags, list(targets.values()), ends)
     if column is not None and name in targets and column not in by_target:
         raise InvalidError(f"The file has no numeric column {column!r}.", "target_column")
@@ -116,8 +116,8 @@ def import_into_asset(
         asset = context.asset(connection, state) if state else Asset.unsaved(name)
         sensors = context.sensors_of(connection, asset)
     asset.require_open_to(allowed)
-    layout, targets = asset.layout, _targets(asset, asset.layout.sensors, query.only)
-    table = _read(asset, path, query, layout.slots, targets, search=query.only != "labels")
+    layout, targets = asset.layout, _target_names(asset, asset.layout.sensors, query.only)
+    table = _read_table(asset, path, query, layout.slots, targets, search=query.only != "labels")
     only_lab = {one.target_key for one in layout.sensors.values()} - {
         key for key, tag in layout.tags.items() if tag.sensors
     }
@@ -134,7 +134,7 @@ def import_into_asset(
     load, results = select(tags)
     lab = [result for own in results.values() for result in own]
     found = [name for name in table.categories if name in load.columns and not layout.tag(name)]
-    if of_the_lab := {name for name in found if on_lab_rows(table, name, lab)}:
+    if of_the_lab := {name for name in found if is_only_on_lab_rows(table, name, lab)}:
         load, results = select([name for name in tags if name not in of_the_lab])
     load = over_stored_samples(context, asset, load)
     by_sensor = {sensor: results.get(targets.get(sensor, ""), []) for sensor in layout.sensors}
@@ -143,7 +143,7 @@ def import_into_asset(
     planned = AssetLayout(asset.state, layout.settings, slots, layout.sensors)
     with context.database.read() as connection:
         OwnFeeds(connection, allowed).require_no_others(planned)
-    done = _import(context, actor, asset, sensors, load, by_sensor, query)
+    done = _stage_and_publish(context, actor, asset, sensors, load, by_sensor, query)
     return import_report(done, per_sensor=True)
 
 
@@ -154,7 +154,7 @@ def import_data(context: ServiceContext, actor: str, name: str, load: FileData) 
         asset = context.asset(connection, sensor.state.asset)
     query = ImportQuery(replace=True, keep_shifted=True)
     return import_report(
-        _import(context, actor, asset, [sensor], load, {name: load.results}, query)
+        _stage_and_publish(context, actor, asset, [sensor], load, {name: load.results}, query)
     )
 
 
@@ -170,7 +170,7 @@ def import_samples(
 
     `alongside` runs in the publishing transaction. If it raises, nothing is imported.
     """
-    _import(context, actor, asset, [], load, {}, query, alongside)
+    _stage_and_publish(context, actor, asset, [], load, {}, query, alongside)
 
 
 def _require_agreeing_results(context: ServiceContext, takers: Sequence[Sensor]) -> None:
@@ -192,7 +192,7 @@ def _require_agreeing_results(context: ServiceContext, takers: Sequence[Sensor])
                     )
 
 
-def _targets(asset: Asset, sensors: Collection[str], only: Only | None) -> dict[str, str]:
+def _target_names(asset: Asset, sensors: Collection[str], only: Only | None) -> dict[str, str]:
     """Returns the target's name for each of these sensors, or {} if `only` is "samples"."""
     return {
         name: settings.target_tag.name
@@ -201,7 +201,7 @@ def _targets(asset: Asset, sensors: Collection[str], only: Only | None) -> dict[
     }
 
 
-def _read(
+def _read_table(
     asset: Asset,
     path: FileOrFrame,
     query: ReadOptions,
@@ -232,7 +232,7 @@ def batch_end(context: ServiceContext, asset: Asset, batch: str) -> int | None:
     return span[1] if span else None
 
 
-def _import(
+def _stage_and_publish(
     context: ServiceContext,
     actor: str,
     asset: Asset,
@@ -253,7 +253,7 @@ def _import(
         with context.database.read() as connection:
             if asset.id != UNSAVED:
                 asset = context.refreshed(connection, asset)
-                _require_same(sensors, context.sensors_of(connection, asset))
+                _require_same_sensors(sensors, context.sensors_of(connection, asset))
             elif state := assets.find(connection, asset.name or ""):
                 asset = context.asset(connection, state)
         pending = PendingImport(asset, load, results, query, query.dry_run)
@@ -274,7 +274,7 @@ def remember_texts(context: ServiceContext, load: FileData) -> None:
             texts.remember(connection, by_code)
 
 
-def _require_same(then: Sequence[Sensor], present: Sequence[Sensor]) -> None:
+def _require_same_sensors(then: Sequence[Sensor], present: Sequence[Sensor]) -> None:
     """Refuses if a sensor has been replaced, or has another target, since the file was read."""
     targets = {sensor.id: sensor.settings.target_key for sensor in present}
     for sensor in then:
@@ -292,7 +292,7 @@ def _finish(
     based_on: str | None,
     alongside: Alongside,
 ) -> bool:
-    """Publishes a staged import in one transaction, with its new tags, and returns True.
+    """Commits an import's prepared samples, results and new tags at once, and returns True.
 
     Returns False, with nothing changed, if the asset has changed and the import must be staged
     again.
@@ -300,7 +300,7 @@ def _finish(
     database, dry_run = context.database, pending.dry_run
     changing = database.alone if pending.new_tags else database.write
     with database.read() if dry_run else changing(pending.staged.has_begun) as connection:
-        if (locked := _unchanged_asset(connection, pending)) is None:
+        if (locked := _lock_if_unchanged(connection, pending)) is None:
             return False
         sensors = [
             one for one in context.sensors_of(connection, locked) if one.name in pending.results
@@ -310,14 +310,14 @@ def _finish(
         require_owner_as_seen(connection, pending.asset, pending.results, based_on)
         if pending.new_tags and not dry_run:
             categories = pending.load.table.categories
-            locked = keep_tags(connection, actor, locked, pending.new_tags, categories)
+            locked = add_asset_tags(connection, actor, locked, pending.new_tags, categories)
         pending.publish(connection, actor, locked, sensors)
         alongside(connection, pending)
     return True
 
 
-def _unchanged_asset(connection: Connection, pending: PendingImport) -> Asset | None:
-    """Locks and returns the asset that an import was staged for, or None if it has changed since.
+def _lock_if_unchanged(connection: Connection, pending: PendingImport) -> Asset | None:
+    """Locks and returns an import's asset, or None if it has changed since the import began.
 
     A new asset is given its name here, unless the name was taken meanwhile. A dry run takes no
     lock.

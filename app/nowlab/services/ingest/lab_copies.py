@@ -71,14 +71,17 @@ class LabProbe:
         if len(column.times) < TELLING_VALUES:
             return None
         rare = len(column.times) <= 2 * self._count
-        conversions = [(1.0, 0.0), *(self._conversions(column) if rare and self._sparse else ())]
+        conversions = [
+            (1.0, 0.0),
+            *(self._unit_conversions(column) if rare and self._sparse else ()),
+        ]
         delays = (
-            self._delay(replace(column, values=factor * column.values + offset), rare)
+            self._matching_delay(replace(column, values=factor * column.values + offset), rare)
             for factor, offset in conversions
         )
         return next((delay for delay in delays if delay is not None), None)
 
-    def _conversions(self, column: Steps) -> list[tuple[float, float]]:
+    def _unit_conversions(self, column: Steps) -> list[tuple[float, float]]:
         """Returns (factor, offset) pairs that might convert the column to the lab's unit.
 
         A pair is fitted for each guess of how many results the column lags, up to RESULTS_BEHIND.
@@ -92,7 +95,7 @@ class LabProbe:
         other = ((factors > 0) & (factors < 0.9)) | (factors > 1.1)
         return list(zip(factors[other].tolist(), offsets[other].tolist(), strict=True))
 
-    def _delay(self, column: Steps, rare: bool) -> int | None:
+    def _matching_delay(self, column: Steps, rare: bool) -> int | None:
         """Returns the delay at which the column equals AGREEING_SHARE of the results, or None.
 
         It tries the delays at which single results appear in the column. A `rare` column, which
@@ -145,11 +148,11 @@ def find_copies(
         column = column_steps(table, name)
         for lab, probe in probes.items():
             if lab != name and probe.telling and (delay := probe.delay_in(column)) is not None:
-                copies.setdefault(name, {})[lab] = _sentence(lab, delay, column.repeats > 0.5)
+                copies.setdefault(name, {})[lab] = _copy_note(lab, delay, column.repeats > 0.5)
     return copies
 
 
-def _sentence(lab: str, delay: int, held: bool) -> str:
+def _copy_note(lab: str, delay: int, held: bool) -> str:
     """Returns a sentence that says a column repeats the results of the lab column `lab`.
 
     `delay` is in microseconds. `held` says that the column keeps each value until the next result.

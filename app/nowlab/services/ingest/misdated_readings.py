@@ -36,7 +36,7 @@ class TagScope(NamedTuple):
 
 
 def sensor_scope(context: ServiceContext, name: str) -> TagScope:
-    """Returns the sensor's asset, with every tag that the sensor ever read."""
+    """Returns the asset and the tags whose wrongly timed readings a sensor's requests cover."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         asset = context.asset(connection, sensor.state.asset)
@@ -52,17 +52,19 @@ def asset_scope(context: ServiceContext, name: str, allowed: Collection[str] | N
 
 
 def read_misdated(context: ServiceContext, scope: TagScope, query: HistoryQuery) -> MisdatedPage:
-    """Lists set-aside readings by their time of arrival, to which the query's range applies."""
+    """Lists the readings that were kept out of the history for a wrong timestamp, by arrival."""
     zone, slots = scope.asset.layout.zone, list(scope.slots.values())
     start, end = bound_of(query.start, zone, EARLIEST), bound_of(query.end, zone, LATEST)
     limit = min(query.limit, MAX_LISTED_CELLS // max(len(slots), 1))
     with context.database.read() as connection:
-        every = _with_any(connection, scope.asset, set(slots), start, end)
+        every = _samples_with_readings(connection, scope.asset, set(slots), start, end)
         found, following = list(islice(every, limit)), next(every, None)
         while following and following.arrived == found[-1].arrived:  # pages meet at a time
             found.append(following)
             following = next(every, None)
-        shown = shown_readings(connection, _values(found, scope.asset.layout.width)[:, slots])
+        shown = shown_readings(
+            connection, _readings_array(found, scope.asset.layout.width)[:, slots]
+        )
     views = [
         MisdatedView.model_construct(
             time=to_datetime(one.time),
@@ -83,8 +85,8 @@ def restore_misdated(
 
     It works in short transactions. If it is cut off, the same request completes the work.
     """
-    zone, slots = scope.asset.layout.zone, _chosen(scope, query.tag)
-    place = misdated.before_all(bound_of(query.start, zone, EARLIEST))
+    zone, slots = scope.asset.layout.zone, _slots_of_tags(scope, query.tag)
+    place = misdated.key_before(bound_of(query.start, zone, EARLIEST))
     end, report = bound_of(query.end, zone, LATEST), RestoreReport(restored=0, left=0)
     while True:
         with context.database.write() as connection:
@@ -93,7 +95,7 @@ def restore_misdated(
             rows = page_rows(locked.layout.width)
             if not (page := misdated.following(connection, locked.id, place, end, rows)):
                 return report
-            restored, left = _restore(connection, locked, page, slots, query)
+            restored, left = _restore_page(connection, locked, page, slots, query)
             if restored and not report.restored:  # with the first, so that none goes unrecorded
                 detail = query.model_dump(mode="json", exclude={"tag"}, exclude_none=True)
                 tags = None if len(slots) == len(locked.layout.tags) else slots
@@ -102,7 +104,7 @@ def restore_misdated(
         place = page[-1].place
 
 
-def _restore(
+def _restore_page(
     connection: Connection,
     locked: Asset,
     page: Sequence[MisdatedSample],
@@ -118,54 +120,56 @@ def _restore(
         times = np.array([one.arrived for one in page], np.int64)
     else:
         times = np.array([one.time + query.shift // MICROSECOND for one in page], np.int64)
-    values = _values(page, locked.layout.width)
+    values = _readings_array(page, locked.layout.width)
     chosen = ~np.isnan(values) & np.isin(np.arange(locked.layout.width), slots)
     chosen &= np.array([query.cause in (None, one.cause) for one in page])[:, None]
     placed = chosen & ((times >= OLDEST) & (times <= latest_on_time()))[:, None]
     if len(rows := np.flatnonzero(placed.any(axis=1))):
         samples = SampleSet(times, values, batch_array([one.batch for one in page]))
         readings = Readings(samples, placed)[rows]
-        state = _without_held(connection, locked, readings)
+        state = _blank_carried_values(connection, locked, readings)
         written = sample_writer.store(connection, state, readings)
         placed[rows] &= ~written.conflicts
         history_changes.note_for_asset(connection, locked.id, int(times[rows].min()))
     rows = np.flatnonzero(placed.any(axis=1))
     misdated.take(connection, locked.id, [page[row] for row in rows.tolist()])
-    misdated.add(connection, locked.id, (_without(page[row], placed[row]) for row in rows.tolist()))
+    misdated.add(
+        connection, locked.id, (_without_cells(page[row], placed[row]) for row in rows.tolist())
+    )
     return int(placed.sum()), int((chosen & ~placed).sum())
 
 
-def _without(sample: MisdatedSample, cells: Bools) -> MisdatedSample:
-    """Returns the sample without its readings in the slots where the mask `cells` is true."""
+def _without_cells(sample: MisdatedSample, cells: Bools) -> MisdatedSample:
+    """Returns the sample without the readings for which the mask `cells` is true."""
     rest = {slot: value for slot, value in sample.readings.items() if not cells[slot]}
     return sample._replace(readings=rest)
 
 
-def _without_held(connection: Connection, locked: Asset, readings: Readings) -> AssetState:
-    """Blanks stored values that were only held from an earlier report, where these readings go.
+def _blank_carried_values(connection: Connection, locked: Asset, readings: Readings) -> AssetState:
+    """Blanks stored values that were only carried forward, where these readings are to go.
 
     Such a held value must not keep a real reading out. Returns the asset's new state.
     """
     stored = locked.reader(connection).at(readings.samples.times)
     rows, wanted = stored.locate(readings.samples), np.zeros(stored.values.shape, bool)
     np.logical_or.at(wanted, rows[rows >= 0], readings.cells[rows >= 0])
-    if (held := wanted & tag_snapshots.only_held(connection, locked.id, stored)).any():
+    if (held := wanted & tag_snapshots.carried_forward_mask(connection, locked.id, stored)).any():
         blanks = SampleSet(stored.times, np.full(held.shape, np.nan), stored.batches)
         sample_writer.store(connection, locked.state, Readings(blanks, held), replace=True)
     return assets.get(connection, locked.id) or locked.state
 
 
-def _with_any(
+def _samples_with_readings(
     connection: Connection, asset: Asset, slots: set[int], start: int, end: int
 ) -> Iterator[MisdatedSample]:
-    """Yields the misdated samples in a range that have a reading in any of these slots."""
-    place, rows = misdated.before_all(start), page_rows(asset.layout.width)
+    """Yields a range's wrongly timed samples that have a reading in any of these columns."""
+    place, rows = misdated.key_before(start), page_rows(asset.layout.width)
     while page := misdated.following(connection, asset.id, place, end, rows):
         yield from (one for one in page if not slots.isdisjoint(one.readings))
         place = page[-1].place
 
 
-def _values(samples: Sequence[MisdatedSample], width: int) -> Floats:
+def _readings_array(samples: Sequence[MisdatedSample], width: int) -> Floats:
     """Returns the misdated samples' readings as an array (samples, `width`), with NaN for none."""
     values = np.full((len(samples), width), np.nan)
     for row, one in enumerate(samples):
@@ -174,8 +178,8 @@ def _values(samples: Sequence[MisdatedSample], width: int) -> Floats:
     return values
 
 
-def _chosen(scope: TagScope, tags: Sequence[str]) -> list[int]:
-    """Returns the slots of the named tags, or all slots if none is named. Raises if unknown."""
+def _slots_of_tags(scope: TagScope, tags: Sequence[str]) -> list[int]:
+    """Returns the column numbers of the named tags, or of all if none is named, or raises."""
     slot_of = {tag_key(name): slot for name, slot in scope.slots.items()}
     if unknown := [tag for tag in tags if tag_key(tag) not in slot_of]:
         raise InvalidError(f"No readings of a tag {unknown[0]!r} are kept here.", "tag")

@@ -19,7 +19,7 @@ PROBED_ROWS, TELLING_ROWS = 40, 12
 FAR_IN_STEPS, FAR_IN_SPREADS = 2.5, 0.5
 
 
-def misfit(connection: Connection, asset: Asset, load: FileData) -> str | None:
+def unlike_readings_warning(connection: Connection, asset: Asset, load: FileData) -> str | None:
     """Returns a warning if the file's readings fall between stored ones but are unlike them.
 
     A few rows are compared with the mean of the stored samples on either side. A tag is unlike if

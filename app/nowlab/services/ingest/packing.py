@@ -35,13 +35,13 @@ def pack_history(database: Database) -> Iterator[float]:
             ends = [packing.due_until(connection, *owner) for owner in owners]
         for (table, owner), end in zip(owners, ends, strict=True):
             try:
-                yield from () if end is None else _pack(database, asset.id, table, owner, end)
+                yield from () if end is None else _pack_table(database, asset.id, table, owner, end)
             except (LossyCodecError, zlib.error) as error:  # the others are still packed
                 whose = table.owner.name, owner
                 log.error("The %s with %s %d stay unpacked: %s", table.rows.name, *whose, error)
 
 
-def _pack(
+def _pack_table(
     database: Database, asset_id: int, table: PackedTable, owner: int, end: int
 ) -> Iterator[float]:
     """Packs a table's rows up to time `end` into blocks, yielding each transaction's seconds.
@@ -53,13 +53,13 @@ def _pack(
     while start is not None and start <= end:
         with database.write() as connection:
             began = time.monotonic()
-            if not _lock(connection, asset_id, owner if table is ESTIMATES else None):
+            if not _lock_asset(connection, asset_id, owner if table is ESTIMATES else None):
                 return
             start = packing.pack_piece(connection, table, owner, start, end)
         yield time.monotonic() - began
 
 
-def _lock(connection: Connection, asset_id: int, sensor_id: int | None) -> bool:
+def _lock_asset(connection: Connection, asset_id: int, sensor_id: int | None) -> bool:
     """Locks an asset. Returns False if the asset is gone, or the sensor is no longer on it."""
     if assets.get(connection, asset_id, lock=True) is None:
         return False

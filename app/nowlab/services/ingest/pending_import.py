@@ -71,7 +71,9 @@ class PendingImport:
             with database.read() as connection:
                 self._shifts = shifted_history.sample_shifts(connection, self.asset, self.load)
                 if not self._shifts:
-                    self._misfit = misfits.misfit(connection, self.asset, self.load)
+                    self._misfit = misfits.unlike_readings_warning(
+                        connection, self.asset, self.load
+                    )
         only_counts = self.dry_run or (bool(self._shifts or self._misfit) and not options.replace)
         self.staged = StagedImport(database, state, only_counts, options.replace)
         if makes_asset := state.id == UNSAVED and not self.dry_run:
@@ -120,15 +122,15 @@ class PendingImport:
             connection, locked, staged, outcomes, shifts, self._misfit
         )
         if self.replaces and not self._options.replace:
-            self.refusal = replacements.refusal(self.replaces, locked, staged)
+            self.refusal = replacements.refusal_message(self.replaces, locked, staged)
             if not self.dry_run:
                 raise ConflictError(self.refusal, "replace")
         if self.dry_run:
             return
         if staged.changes_samples or self.new_tags or any(one.stored for one in outcomes):
             self.import_id = self._publish_samples(connection, locked)
-            self._record(connection, actor, self.import_id, sensors)
-        elif earlier := import_log.with_digest(connection, locked.id, self._digest):
+            self._write_logs(connection, actor, self.import_id, sensors)
+        elif earlier := import_log.with_digest(connection, locked.id, self._content_hash):
             self.import_id = earlier.id
 
     @cached_property
@@ -157,7 +159,7 @@ class PendingImport:
             )
         return import_id
 
-    def _record(
+    def _write_logs(
         self, connection: Connection, actor: str, import_id: int, sensors: Sequence[Sensor]
     ) -> None:
         """Writes the import's summary to the import log and the audit log."""
@@ -183,7 +185,7 @@ class PendingImport:
             connection,
             import_id,
             state="done",
-            digest=self._digest,
+            digest=self._content_hash,
             summary=summary.model_dump(mode="json") | concerns,
             new_slots=list(range(width, width + len(self.new_tags))),
             labels=stored_form({k: m for one in outcomes.values() for k, m in one.marks.items()}),
@@ -198,7 +200,7 @@ class PendingImport:
             audit.record(connection, actor, "file.imported", None, **detail)
 
     @cached_property
-    def _digest(self) -> str:
+    def _content_hash(self) -> str:
         """Returns a hash of a selection of the file's content, so that a retry finds its import."""
         load = self.load
         rows = load.rows[:: len(load.rows) // DIGESTED_ROWS + 1]

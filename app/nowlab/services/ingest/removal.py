@@ -33,7 +33,7 @@ def remove_sensor_samples(
         if not sensor.layout.inputs:
             raise InvalidError(f"{name!r} reads no tag itself. Remove its asset's samples.", "tag")
         query = query.model_copy(update={"tag": query.tag or list(sensor.layout.inputs)})
-    return _remove(context, caller, asset, query, [name])
+    return _remove_range(context, caller, asset, query, [name])
 
 
 def remove_asset_samples(
@@ -42,10 +42,10 @@ def remove_asset_samples(
     """Removes a time range of an asset's samples, or only the readings of the query's tags."""
     with context.database.read() as connection:
         asset = context.named_asset(connection, name)
-    return _remove(context, caller, asset, query)
+    return _remove_range(context, caller, asset, query)
 
 
-def _remove(
+def _remove_range(
     context: ServiceContext,
     caller: Caller,
     asset: Asset,
@@ -63,7 +63,7 @@ def _remove(
     span = Span(readings_of(query.start, zone, "start")[0], readings_of(query.end, zone, "end")[1])
     if span.start > span.end:
         raise InvalidError("start is after end.", "start")
-    slots = _slots(asset, query.tag)
+    slots = _slots_of_tags(asset, query.tag)
     detail = {"start": to_iso(span.start), "end": to_iso(span.end)}
     tags = asset.layout.keys_at(slots) if slots else None
     log = RemovalLog(caller.name, span, slots)
@@ -94,8 +94,8 @@ def _remove(
     return RemovalReport(samples=log.samples, import_id=import_id)
 
 
-def _slots(asset: Asset, tags: Sequence[str]) -> list[int] | None:
-    """Returns the slots of the named tags, or None if none is named. Raises on an unknown tag."""
+def _slots_of_tags(asset: Asset, tags: Sequence[str]) -> list[int] | None:
+    """Returns the named tags' column numbers, or None if none is named. Raises if unknown."""
     slot_of = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
     if unknown := [tag for tag in tags if tag_key(tag) not in slot_of]:
         raise InvalidError(f"No samples of a tag {unknown[0]!r} are kept here.", "tag")

@@ -36,7 +36,7 @@ class RemovalLog:
         if not len(taken):
             return
         first, last = map(to_datetime, taken.times[[0, -1]].tolist())
-        if logged := self._unfinished(connection, locked):
+        if logged := self._unfinished_record(connection, locked):
             self._id, summary = logged.id, ImportSummary.model_validate(logged.summary)
         else:
             self._id = start_import(connection, locked.id)
@@ -60,7 +60,7 @@ class RemovalLog:
             import_log.change(connection, logged.id, state="done")
         return logged and logged.id
 
-    def _unfinished(self, connection: Connection, locked: Asset) -> LoggedImport | None:
+    def _unfinished_record(self, connection: Connection, locked: Asset) -> LoggedImport | None:
         """Returns this removal's unfinished record, or None if a new record must be begun.
 
         A record is not continued once the asset has a later record, such as an import's. Raises if

@@ -38,18 +38,18 @@ def replacements_of(
     labels = sum(one.replaced for one in outcomes)
     if not (staged.replaced or labels or shifts or misfit):
         return None
-    examples = [*_readings(connection, asset, staged)]
+    examples = [*_replaced_reading_examples(connection, asset, staged)]
     examples += islice((text for one in outcomes for text in one.examples), 3)
     return Replacements(
         readings=staged.replaced,
         labels=labels,
         examples=examples,
-        shift=_shift(connection, asset, shifts[0]) if shifts else None,
+        shift=_shift_sentence(connection, asset, shifts[0]) if shifts else None,
         misfit=misfit,
     )
 
 
-def refusal(found: Replacements, asset: Asset, staged: StagedImport) -> str:
+def refusal_message(found: Replacements, asset: Asset, staged: StagedImport) -> str:
     """Returns the message that refuses an import without `replace`, and says what to check."""
     counts = {"stored reading": found.readings, "lab result": found.labels}
     what = " and ".join(f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
@@ -62,7 +62,7 @@ def refusal(found: Replacements, asset: Asset, staged: StagedImport) -> str:
             "which moves the stored history there. If both are real, use keep_shifted."
         )
     else:
-        said += _second_pass([one.time for one in staged.examples], asset.layout.zone)
+        said += _repeated_hour_advice([one.time for one in staged.examples], asset.layout.zone)
         said.append(
             "Check that the file is of this equipment, and its time zone. If it is right, import "
             "it with replace; that can be undone."
@@ -70,7 +70,9 @@ def refusal(found: Replacements, asset: Asset, staged: StagedImport) -> str:
     return " ".join(filter(None, said))
 
 
-def _readings(connection: Connection, asset: Asset, staged: StagedImport) -> Iterator[str]:
+def _replaced_reading_examples(
+    connection: Connection, asset: Asset, staged: StagedImport
+) -> Iterator[str]:
     """Yields a sentence for each example of a reading that would be replaced."""
     for one in staged.examples:
         [[old, new]] = shown_readings(connection, np.array([[one.old, one.new]]))
@@ -78,7 +80,7 @@ def _readings(connection: Connection, asset: Asset, staged: StagedImport) -> Ite
         yield f"{tag} at {when} is {old!r}, and the file has {new!r}."
 
 
-def _shift(connection: Connection, asset: Asset, shift: Shift) -> str:
+def _shift_sentence(connection: Connection, asset: Asset, shift: Shift) -> str:
     """Returns a sentence that says by how much the file is shifted from the stored history."""
     zone, stored = asset.layout.zone, shift.example - shift.by
     by = format_duration(timedelta(microseconds=abs(shift.by)))
@@ -86,11 +88,11 @@ def _shift(connection: Connection, asset: Asset, shift: Shift) -> str:
         f"The file is the same history as the stored one, shifted {by} "
         f"{'later' if shift.by > 0 else 'earlier'}: what it has at "
         f"{local_text(shift.example, zone)} is stored at {local_text(stored, zone)}"
-        f"{_origin(connection, asset, stored)}."
+        f"{_import_phrase(connection, asset, stored)}."
     )
 
 
-def _origin(connection: Connection, asset: Asset, time: int) -> str:
+def _import_phrase(connection: Connection, asset: Asset, time: int) -> str:
     """Returns ", within import N" for the newest import that spans the time, or "" if none does."""
     for logged in islice(import_log.newest_first(connection, asset.id), SEARCHED_IMPORTS):
         one = ImportSummary.model_validate(logged.summary)
@@ -101,7 +103,7 @@ def _origin(connection: Connection, asset: Asset, time: int) -> str:
     return ""
 
 
-def _second_pass(times: Sequence[int], zone: ZoneInfo) -> list[str]:
+def _repeated_hour_advice(times: Sequence[int], zone: ZoneInfo) -> list[str]:
     """Returns time-zone advice if `times[0]` is in the hour just before clocks go back in autumn.
 
     The file may mean the repeat of that hour. The list has one sentence, or is empty.

@@ -56,9 +56,9 @@ class Retention:
             every = assets.list_all(connection)
         for asset in every:
             with suppress(NotFoundError, _PlanSpoiledError):  # the next sweep sees the change
-                self._sweep(asset)
+                self._sweep_asset(asset)
 
-    def _sweep(self, asset: AssetState) -> None:
+    def _sweep_asset(self, asset: AssetState) -> None:
         """Deletes what is older than the cutoff and no longer needed, for one asset.
 
         The cutoff is `keep` before the newest sample. All older tag snapshots go. Estimates and
@@ -74,8 +74,8 @@ class Retention:
             ]
             needs = [needs_of(connection, sensor, cutoff) for sensor in readers]
         swept = self._swept.get(asset.id)
-        if swept is None or swept.revisions != _revisions(asset):
-            swept = self._swept[asset.id] = _Swept(_revisions(asset))
+        if swept is None or swept.revisions != _asset_revisions(asset):
+            swept = self._swept[asset.id] = _Swept(_asset_revisions(asset))
         plan = _Plan(self._database, asset.id, readers, swept, cutoff)
         plan.drop(Span(EARLIEST, cutoff), expiry.drop_snapshots, [])
         # A result is scored against an estimate just before it, but its lags look far back.
@@ -97,7 +97,7 @@ class _Plan:
     ) -> None:
         self._database = database
         self._asset_id = asset_id
-        self._basis = _basis(sensor.state for sensor in readers)
+        self._basis = _sensor_revisions(sensor.state for sensor in readers)
         self._swept = swept
         self._cutoff = cutoff
 
@@ -110,9 +110,9 @@ class _Plan:
         each kept span, `lead` says how many samples each of the `needing` sensors keeps.
         """
         done = self._swept.spans[owner] = expiry.joined_spans(self._swept.spans.get(owner, ()))
-        gaps = _between(kept, Span(EARLIEST, self._cutoff - 1))
-        spans = list(filter(None, (self._unneeded(needing, gap, lead) for gap in gaps)))
-        for part in [part for span in spans for part in _between(done, span)]:
+        gaps = _uncovered_parts(kept, Span(EARLIEST, self._cutoff - 1))
+        spans = list(filter(None, (self._deletable_part(needing, gap, lead) for gap in gaps)))
+        for part in [part for span in spans for part in _uncovered_parts(done, span)]:
             self.drop(part, drop, done)
 
     def drop(self, span: Span, drop: Drop, done: list[Span]) -> None:
@@ -124,17 +124,20 @@ class _Plan:
         while start is not None and start <= span.end:
             with self._database.write() as connection:
                 asset = assets.get(connection, self._asset_id, lock=True)
-                changed = _basis(sensors.list_of_asset(connection, self._asset_id)) != self._basis
-                if asset is None or changed or _revisions(asset) != self._swept.revisions:
+                changed = (
+                    _sensor_revisions(sensors.list_of_asset(connection, self._asset_id))
+                    != self._basis
+                )
+                if asset is None or changed or _asset_revisions(asset) != self._swept.revisions:
                     raise _PlanSpoiledError
                 if expiry.is_importing(connection, asset.id):
                     raise _PlanSpoiledError
                 start = drop(connection, asset, Span(start, span.end))
-                self._basis = _basis(sensors.list_of_asset(connection, asset.id))
-                self._swept.revisions = _revisions(assets.get(connection, asset.id) or asset)
+                self._basis = _sensor_revisions(sensors.list_of_asset(connection, asset.id))
+                self._swept.revisions = _asset_revisions(assets.get(connection, asset.id) or asset)
             done.append(Span(span.start, span.end if start is None else start - 1))
 
-    def _unneeded(self, needing: list[Sensor], gap: Span, lead: Lead) -> Span | None:
+    def _deletable_part(self, needing: list[Sensor], gap: Span, lead: Lead) -> Span | None:
         """Returns the part of `gap`, a span between kept spans, that can be deleted, or None.
 
         The part excludes the last `lead` samples, which the next kept span needs, and any batch
@@ -157,14 +160,14 @@ class _PlanSpoiledError(Exception):
 def _drop_estimates(
     sensor_id: int, connection: Connection, _: AssetState, span: Span
 ) -> int | None:
-    """Deletes the first piece of a sensor's estimates in the span, and returns where to resume."""
+    """Deletes a transaction's worth of a sensor's estimates in a span; returns where to resume."""
     return expiry.drop_piece(connection, ESTIMATES, sensor_id, span)
 
 
 def _thin_samples(
     needs: Sequence[tuple[Sensor, Needs]], connection: Connection, asset: AssetState, span: Span
 ) -> int:
-    """Deletes the samples in a span's first piece, except for a few before each old result.
+    """Deletes the first samples of a time span, except for a few before each old lab result.
 
     Returns the time to resume from. A sensor that may have learned from the deleted samples is
     marked for retraining.
@@ -178,17 +181,17 @@ def _thin_samples(
     return piece.end + 1
 
 
-def _revisions(asset: AssetState) -> tuple[int, int]:
-    """Returns the asset's bulk and settings revisions, which show if a sweep is out of date."""
+def _asset_revisions(asset: AssetState) -> tuple[int, int]:
+    """Returns the asset's change counters, which show if a retention pass is out of date."""
     return asset.bulk_revision, asset.settings_revision
 
 
-def _basis(readers: Iterable[SensorState]) -> list[tuple[int, int]]:
-    """Returns each sensor's id and training revision, which show if a sweep is out of date."""
+def _sensor_revisions(readers: Iterable[SensorState]) -> list[tuple[int, int]]:
+    """Returns each sensor's id and change counter, which show if a retention pass is outdated."""
     return [(sensor.id, sensor.training_revision) for sensor in readers]
 
 
-def _between(taken: list[Span], whole: Span) -> Iterator[Span]:
+def _uncovered_parts(taken: list[Span], whole: Span) -> Iterator[Span]:
     """Yields the parts of `whole` that the `taken` spans do not cover."""
     start = whole.start
     for span in sorted(one for one in taken if one.start <= whole.end):

@@ -46,7 +46,7 @@ def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
     for start, end in set(_training_ranges(connection, sensor)):
         inside = [one for one in results if start <= one.drawn <= end]
         if inside:
-            ranges.append(Span(inside[_releasable(reader, inside, cutoff)].drawn, end))
+            ranges.append(Span(inside[_count_thinnable_results(reader, inside, cutoff)].drawn, end))
     kept, released = [], []
     for one in results:
         if one.drawn >= cutoff or any(start <= one.drawn <= end for start, end in ranges):
@@ -91,16 +91,16 @@ def leading_rows(reader: SampleReader, time: int, declared: float) -> int:
 def _training_ranges(connection: Connection, sensor: Sensor) -> Iterator[tuple[int, int]]:
     """Yields each time range of the sensor's history that a method, version or transfer uses."""
     yield EARLIEST, LATEST
-    for config, horizon in _configs(connection, sensor.id, sensor.settings.adapt == "bias"):
+    for config, horizon in _kept_configs(connection, sensor.id, sensor.settings.adapt == "bias"):
         start, end = config.target_range
         yield start, min(end, horizon)
     for target in deployments.list_transfer_targets(connection, sensor.name):
-        for config, _ in _configs(connection, target, held=False):
+        for config, _ in _kept_configs(connection, target, held=False):
             if config.source == sensor.name:
                 yield config.source_range
 
 
-def _configs(
+def _kept_configs(
     connection: Connection, sensor_id: int, held: bool
 ) -> Iterator[tuple[TrainingConfig, int]]:
     """Yields (training config, latest time learned from) for each method and version to keep.
@@ -118,7 +118,9 @@ def _configs(
         yield TrainingConfig(**version.config), version.horizon
 
 
-def _releasable(reader: SampleReader, results: list[LabeledMoment], cutoff: int) -> int:
+def _count_thinnable_results(
+    reader: SampleReader, results: list[LabeledMoment], cutoff: int
+) -> int:
     """Counts the oldest results whose samples may be thinned, in multiples of RELEASE_STEP.
 
     They must be older than `cutoff`. The newest KEPT_RESULTS usable results keep all their samples;

@@ -45,10 +45,12 @@ class Thinning:
         elsewhere.
         """
         period = sampling_period(connection, sensor)
-        lags = [_growing(period, look_back(sensor, period))]
-        for dead_time, lag in set(_delays(connection, sensor)):
+        lags = [_geometric_lags(period, look_back(sensor, period))]
+        for dead_time, lag in set(_known_delays(connection, sensor)):
             # A model's lags are close about a far delay, as they are about the present.
-            around = _growing(period, dead_time if dead_time > HORIZON / 2 else lag + 2 * period)
+            around = _geometric_lags(
+                period, dead_time if dead_time > HORIZON / 2 else lag + 2 * period
+            )
             lags += [dead_time - around, dead_time + around]
         periods = np.unique(np.round(np.concatenate(lags) / period))
         composites = np.array([(one.drawn, one.end_time) for one in old if one.end_time], np.int64)
@@ -97,7 +99,7 @@ class Thinning:
 
 
 def sampling_period(connection: Connection, sensor: Sensor) -> float:
-    """Returns the sampling period in seconds, rounded so that every sweep finds the same."""
+    """Returns the sampling period in seconds, rounded so that every retention pass agrees."""
     newest = sensor.reader(connection).last(EARLIEST, sensor.last_sample or 0, 8 * PERIOD_ROWS)
     return float(f"{usual_period(newest.times / SECOND):.2g}")
 
@@ -111,7 +113,7 @@ def look_back(sensor: Sensor, period: float) -> float:
     return max(float(searched.lags[-1]), spec.declared_reach)
 
 
-def _delays(connection: Connection, sensor: Sensor) -> Iterator[tuple[float, float]]:
+def _known_delays(connection: Connection, sensor: Sensor) -> Iterator[tuple[float, float]]:
     """Yields each (dead time, lag) that is declared, or that a serving version has found.
 
     Zero dead times are left out, and so are those found for unimportant tags.
@@ -127,7 +129,7 @@ def _delays(connection: Connection, sensor: Sensor) -> Iterator[tuple[float, flo
                 yield tag["dead_time"], tag["lag"] or 0.0
 
 
-def _growing(period: float, reach: float) -> Floats:
+def _geometric_lags(period: float, reach: float) -> Floats:
     """Returns lags in seconds that grow by about GROWTH each, from 0 to just past `reach`.
 
     They are 0, 1, 2, 3, 4, 5, 6, 7, 9, 11, 13, 15 and so on periods.

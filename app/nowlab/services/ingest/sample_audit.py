@@ -53,7 +53,7 @@ def note_incident(
 
 
 def readers_of(asset: Asset, slots: Iterable[int] | None) -> dict[str | None, list[int]]:
-    """Groups slots by the names of the sensors that read them. Unread slots go under None.
+    """Groups tag columns by the names of the sensors that read them. Unread ones go under None.
 
     If `slots` is None, every sensor of the asset gets an empty list.
     """

@@ -52,21 +52,23 @@ def find_shifts(
     `probes` are some stored rows, which suggest the shifts to try, and `stored_at` reads the stored
     rows at given times. A series that repeats itself matches at several shifts, and so gives none.
     """
-    suggested, chance = _suggested(given, probes), _chance_of_a_match(probes)
+    suggested, chance = _candidate_shifts(given, probes), _chance_of_a_match(probes)
     found = []
     for by, row in suggested.items():
         run = slice(max(row - COMPARED_ROWS // 2, 0), row + COMPARED_ROWS // 2)
         near = KeyedRows(given.times[run], given.keys[run])
-        if not (own := _agreeing(near, by, stored_at(near.times - by), chance)):
+        if not (own := _matching_times(near, by, stored_at(near.times - by), chance)):
             continue
         others = [one for one in (0, *suggested) if one != by]
         stored = stored_at(np.concatenate([near.times - one for one in others]))
-        if all(2 * len(own & _agreeing(near, one, stored, chance)) < len(own) for one in others):
+        if all(
+            2 * len(own & _matching_times(near, one, stored, chance)) < len(own) for one in others
+        ):
             found.append(Shift(by, int(given.times[row])))
     return found
 
 
-def _suggested(given: KeyedRows, probes: KeyedRows) -> dict[int, int]:
+def _candidate_shifts(given: KeyedRows, probes: KeyedRows) -> dict[int, int]:
     """Returns the likeliest shifts in time, each with the index of a given row that shows it.
 
     Each given row that equals a probe votes for the difference between their times.
@@ -92,7 +94,7 @@ def _chance_of_a_match(probes: KeyedRows) -> float:
     return float(((counts * (counts - 1) / 2).sum() + 1) / (pairs + 1))
 
 
-def _agreeing(given: KeyedRows, by: int, stored: KeyedRows, chance: float) -> set[int]:
+def _matching_times(given: KeyedRows, by: int, stored: KeyedRows, chance: float) -> set[int]:
     """Returns the times of the given rows that are stored with the same values `by` earlier.
 
     The set is empty unless the matches are AGREEING_SHARE of the rows that meet a stored row, and

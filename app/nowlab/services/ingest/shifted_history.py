@@ -39,10 +39,12 @@ def sample_shifts(connection: Connection, asset: Asset, load: FileData) -> list[
         return []
     tags, table = asset.layout.slots_with(load.columns), load.table
     reader, times = SampleReader(connection, asset.id, len(tags)), table.times[load.rows]
-    probes = _probes(connection, reader, times)
+    probes = _samples_to_compare(connection, reader, times)
     some = samples_of(load, tags, load.rows[:: len(times) // 500 + 1])
     column_of = dict(zip(slots_of(load, tags), load.columns.values(), strict=True))
-    variety = {at: min(_variety(one.values[:, at]) for one in (probes, some)) for at in column_of}
+    variety = {
+        at: min(_count_distinct(one.values[:, at]) for one in (probes, some)) for at in column_of
+    }
     slots = sorted(filter(variety.get, variety), key=lambda at: -variety[at])[:KEY_TAGS]
 
     def keyed(stored: SampleSet) -> KeyedRows:
@@ -102,28 +104,30 @@ def shifted_results(
     }
     if not stored:
         return {}, []
-    series = _keyed_results(list(stored))
+    series = _hashed_results(list(stored))
     probes = KeyedRows(*(part[:: len(stored) // PROBED_RESULTS + 1] for part in series))
 
     def stored_at(wanted: Ints) -> KeyedRows:
         """Returns the times and hashes of the stored results drawn at the `wanted` times."""
         return KeyedRows(*(part[np.isin(series.times, wanted)] for part in series))
 
-    at = {_finding(one): one for one in stored}
-    in_place = sum(_finding(one) in at for one in results)
+    at = {_result_lookup_key(one): one for one in stored}
+    in_place = sum(_result_lookup_key(one) in at for one in results)
     copies: dict[FileResult, StoredResult] = {}
     shifts = []
-    for shift in [*find_shifts(_keyed_results(results), probes, stored_at), *known]:
-        found = [one for one in results if one not in copies and _finding(one, shift.by) in at]
+    for shift in [*find_shifts(_hashed_results(results), probes, stored_at), *known]:
+        found = [
+            one for one in results if one not in copies and _result_lookup_key(one, shift.by) in at
+        ]
         if len(found) > in_place:
             shifts.append(Shift(shift.by, found[0].drawn))
             for one in found:
-                if copy := at.pop(_finding(one, shift.by), None):
+                if copy := at.pop(_result_lookup_key(one, shift.by), None):
                     copies[one] = copy
     return copies, shifts
 
 
-def _probes(connection: Connection, reader: SampleReader, times: Ints) -> SampleSet:
+def _samples_to_compare(connection: Connection, reader: SampleReader, times: Ints) -> SampleSet:
     """Reads a few stored samples to compare with a file whose sample times are `times`.
 
     They come from all over the history, from near the file's times, and from recent imports.
@@ -140,19 +144,19 @@ def _probes(connection: Connection, reader: SampleReader, times: Ints) -> Sample
     return concatenate(found)
 
 
-def _variety(readings: Floats) -> int:
+def _count_distinct(readings: Floats) -> int:
     """Counts the distinct readings."""
     return len(np.unique(readings[~np.isnan(readings)]))
 
 
-def _keyed_results(results: Sequence[FileResult | StoredResult]) -> KeyedRows:
+def _hashed_results(results: Sequence[FileResult | StoredResult]) -> KeyedRows:
     """Returns the results in time order, each with a hash in place of its value."""
     ordered = sorted((one.drawn, one.value) for one in results)
     times, values = zip(*ordered, strict=True)
     return KeyedRows.of(np.array(times, np.int64), [np.array(values, float)])
 
 
-def _finding(result: FileResult | StoredResult, earlier: int = 0) -> tuple[object, ...]:
+def _result_lookup_key(result: FileResult | StoredResult, earlier: int = 0) -> tuple[object, ...]:
     """Returns a lookup key of a result's time, value, qualifier, batch and kind of source.
 
     `earlier` microseconds are taken off the time, so that a time-shifted copy has the same key.

@@ -35,9 +35,9 @@ def find_import(
     context: ServiceContext, connection: Connection, import_id: int, allowed: Collection[str] | None
 ) -> ImportView:
     """Returns an import's view. Raises if it is unknown, or concerns sensors outside `allowed`."""
-    view = ImportViews(context, connection).of(_logged(connection, import_id))
+    view = ImportViews(context, connection).of(_require_import(connection, import_id))
     if view is None:
-        raise _unknown(import_id)
+        raise _unknown_import_error(import_id)
     if not is_open_to(view, allowed):
         raise ForbiddenError("This needs a key that covers every sensor that the import concerns.")
     return view
@@ -52,11 +52,13 @@ def undo_import(
 ) -> ImportView:
     """Undoes an import or a removal, and returns its record. Undoing it again changes nothing."""
     with context.database.alone() as connection:
-        logged = _lock(connection, import_id)
+        logged = _lock_import(connection, import_id)
         view = find_import(context, connection, import_id, allowed)
         parts = later_parts(connection, logged)
         if logged.state in ("partial", "done"):
-            require_owner_as_seen(connection, _asset(connection, logged), view.sensors, based_on)
+            require_owner_as_seen(
+                connection, _require_asset(connection, logged), view.sensors, based_on
+            )
             kept = _undo_results(connection, actor, logged)
             undone = {"undone_by": actor, "undone_at": to_iso(now()), "kept_labels": kept}
             summary = logged.summary | undone
@@ -68,7 +70,7 @@ def undo_import(
             for part in parts:
                 import_log.change(connection, part.id, state="undoing")
             if not parts:
-                _advance(connection, import_id)
+                _undo_next_piece(connection, import_id)
     for one in (*reversed(parts), logged):
         _complete(context, one.id)
     with context.database.read() as connection:
@@ -88,19 +90,19 @@ def _complete(context: ServiceContext, import_id: int) -> None:
     """Undoes the rest of an import's samples, piece by piece, and then drops its unused tags."""
     database, more = context.database, True
     with database.read() as connection:
-        if _logged(connection, import_id).state != "undoing":
+        if _require_import(connection, import_id).state != "undoing":
             return
     while more:
         with database.write(patient=True) as connection:
-            more = _advance(connection, import_id)
+            more = _undo_next_piece(connection, import_id)
     while True:
         with database.read() as connection:
-            if (logged := _logged(connection, import_id)).state != "undoing":
+            if (logged := _require_import(connection, import_id)).state != "undoing":
                 return
         empty = tags_without_readings(database, logged)
         with database.alone(patient=True) as connection:
-            logged = _lock(connection, import_id)
-            asset = _asset(connection, logged)
+            logged = _lock_import(connection, import_id)
+            asset = _require_asset(connection, logged)
             if logged.state == "undoing" and asset.state.bulk_revision <= empty.revision:
                 summary = logged.summary | {
                     "kept_tags": drop_tags(connection, asset, logged, empty)
@@ -108,10 +110,10 @@ def _complete(context: ServiceContext, import_id: int) -> None:
                 import_log.change(connection, import_id, state="undone", summary=summary)
 
 
-def _advance(connection: Connection, import_id: int) -> bool:
+def _undo_next_piece(connection: Connection, import_id: int) -> bool:
     """Undoes the next piece of an import's samples. Returns whether any are left."""
-    logged = _lock(connection, import_id)
-    asset = _asset(connection, logged)
+    logged = _lock_import(connection, import_id)
+    asset = _require_asset(connection, logged)
     piece = undo_piece(connection, logged, asset.layout.width)
     if piece is not None:
         history_changes.note_for_asset(connection, asset.id, piece.span.start)
@@ -152,36 +154,36 @@ def _undo_results(connection: Connection, actor: str, logged: LoggedImport) -> i
     return kept
 
 
-def _lock(connection: Connection, import_id: int) -> LoggedImport:
+def _lock_import(connection: Connection, import_id: int) -> LoggedImport:
     """Locks an import's asset, and returns the import's record as read under the lock.
 
     It also locks any asset to which a sensor with the import's lab results has moved.
     """
-    logged = _logged(connection, import_id)
+    logged = _require_import(connection, import_id)
     takers = logged.summary.get("sensor_ids", ()) if logged.state == "done" else ()
     homes = (
         {one.asset.id for one in sensors.list_all(connection) if one.id in takers} if takers else ()
     )
     for asset_id in sorted({logged.asset_id, *homes}):
         assets.get(connection, asset_id, lock=True)
-    return _logged(connection, import_id)
+    return _require_import(connection, import_id)
 
 
-def _logged(connection: Connection, import_id: int) -> LoggedImport:
+def _require_import(connection: Connection, import_id: int) -> LoggedImport:
     """Returns the import's record from the import log, or raises NotFoundError."""
     if (logged := import_log.get(connection, import_id)) is None:
-        raise _unknown(import_id)
+        raise _unknown_import_error(import_id)
     return logged
 
 
-def _asset(connection: Connection, logged: LoggedImport) -> Asset:
+def _require_asset(connection: Connection, logged: LoggedImport) -> Asset:
     """Loads the asset that an import went into, or raises NotFoundError if it is gone."""
     if (state := assets.get(connection, logged.asset_id)) is None:
-        raise _unknown(logged.id)
+        raise _unknown_import_error(logged.id)
     return Asset.load(connection, state)
 
 
-def _unknown(import_id: int) -> NotFoundError:
+def _unknown_import_error(import_id: int) -> NotFoundError:
     """Returns the NotFoundError for an import that is not on record."""
     message = f"There is no import {import_id} on record. It goes with its samples' owner, or "
     return NotFoundError(message + "when it is older than the retention.", "import_id")

@@ -35,7 +35,7 @@ def alarmed(connection: Connection, sensor: Sensor, stored: Sequence[StoredResul
     normal = [one for one in labels if one.fault == "normal"]
     for result in stored if len(normal) < len(labels) else ():
         undecided = result.checked_drawn != result.drawn or result.unused in _UNDECIDED
-        served = _served_alarm(connection, sensor, result) if undecided else None
+        served = _was_alarm_served(connection, sensor, result) if undecided else None
         marked = result.unused == "in_alarm" and result.checked_drawn in (None, result.drawn)
         if marked if served is None else served:
             sound = result.confirmed or _is_labeled(connection, sensor, result, normal)
@@ -43,7 +43,7 @@ def alarmed(connection: Connection, sensor: Sensor, stored: Sequence[StoredResul
     return found
 
 
-def _served_alarm(connection: Connection, sensor: Sensor, result: StoredResult) -> bool | None:
+def _was_alarm_served(connection: Connection, sensor: Sensor, result: StoredResult) -> bool | None:
     """Says whether a fault alarm was served for a lab result's sample, or None if unknown.
 
     For a composite, more than half of the diagnoses in its period must be alarms.
@@ -56,7 +56,7 @@ def _served_alarm(connection: Connection, sensor: Sensor, result: StoredResult) 
         share = verdicts.alarm_share(connection, sensor.id, result.drawn, result.last)
         return None if share is None else share > 0.5
     batch = result.batch if by_batch else ""
-    moment = _moment(connection, sensor, result)
+    moment = _sampling_midpoint(connection, sensor, result)
     verdict = verdicts.last_until(connection, sensor.id, moment, batch)
     if verdict is None:
         return None
@@ -69,7 +69,7 @@ def _is_labeled(
     connection: Connection, sensor: Sensor, result: StoredResult, labels: Sequence[StoredFaultLabel]
 ) -> bool:
     """Says whether one of these fault labels covers the result's sample."""
-    moment = _moment(connection, sensor, result)
+    moment = _sampling_midpoint(connection, sensor, result)
     return any(
         one.start_time <= moment <= one.end_time
         and (one.batch == result.batch or not (one.batch and result.batch))
@@ -77,7 +77,7 @@ def _is_labeled(
     )
 
 
-def _moment(connection: Connection, sensor: Sensor, result: StoredResult) -> int:
+def _sampling_midpoint(connection: Connection, sensor: Sensor, result: StoredResult) -> int:
     """Returns the single time at which to look up a lab result: the middle of its sampling window.
 
     For a batch sensor it is the window's end, or the batch's last reading if that is earlier.

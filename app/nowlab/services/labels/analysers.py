@@ -82,13 +82,13 @@ def calibrate_analysers(
     Only readings up to the last lab sample count. `lineage` is the version that `model` descends
     from. An analyser's delay and noise are fitted again when that or the model's tuning changes.
     """
-    sources, suspects = _sources(connection, sensor), model.suspects
+    sources, suspects = _list_analysers(connection, sensor), model.suspects
     exact = [one for one in results if one.key not in suspects and not one.qualifier]
     if not (sources and exact):
         return {}
     labels = Labels.of(sorted(exact, key=lambda one: one.drawn))
     found: dict[str, Any] = {}
-    before = _stored(connection, sensor)
+    before = _stored_calibrations(connection, sensor)
     for source in sources:
         # Its delay and noise are kept from one tuning of the model to the next.
         basis, old = [lineage, model.tuned_on, source.is_tag, source.delay], before.get(source.name)
@@ -113,28 +113,28 @@ def serving_analysers(
     is when the last lab result was drawn, and `patience` the seconds in which the lab should settle
     a disagreement with an analyser.
     """
-    stored = _stored(connection, sensor) if sensor.settings.bias is None else {}
+    stored = _stored_calibrations(connection, sensor) if sensor.settings.bias is None else {}
     return [
         Analyser(
             source.name,
-            _calibration(stored[source.name]),
+            _parse_calibration(stored[source.name]),
             None if source.is_tag else source.readings(EARLIEST, LATEST, SERVED_RESULTS),
             verified,
             patience,
         )
-        for source in (_sources(connection, sensor) if stored else ())
+        for source in (_list_analysers(connection, sensor) if stored else ())
         if source.name in stored
     ]
 
 
 def analyser_views(connection: Connection, sensor: Sensor) -> list[AnalyserView]:
     """Returns each analyser's calibration and state: calibrating, drifting, in use or unused."""
-    views, sources = [], _sources(connection, sensor)
-    stored = _stored(connection, sensor)
+    views, sources = [], _list_analysers(connection, sensor)
+    stored = _stored_calibrations(connection, sensor)
     for name in (source.name for source in sources):
         view = AnalyserView(name=name, state="calibrating")
         if name in stored:
-            found = _calibration(stored[name])
+            found = _parse_calibration(stored[name])
             pinned = deployments.list_all(connection, sensor.id)[sensor.settings.method].pinned
             used = "unused" if pinned or sensor.settings.bias else "in_use"
             state = {"name": name, "state": "drifting" if found.drifting else used}
@@ -143,14 +143,14 @@ def analyser_views(connection: Connection, sensor: Sensor) -> list[AnalyserView]
     return views
 
 
-def _stored(connection: Connection, sensor: Sensor) -> dict[str, Any]:
+def _stored_calibrations(connection: Connection, sensor: Sensor) -> dict[str, Any]:
     """Returns the stored calibrations, by their analysers' present names."""
     names = {tag_key(tag.name): tag.name for tag in sensor.settings.analyser_tags}
     every = sensors.calibrations(connection, sensor.id).items()
     return {names.get(sensor.layout.present_key(name), name): one for name, one in every}
 
 
-def _sources(connection: Connection, sensor: Sensor) -> list[_Source]:
+def _list_analysers(connection: Connection, sensor: Sensor) -> list[_Source]:
     """Lists the sensor's analysers. If a tag and posted results have one name, the tag is read.
 
     A batch sensor, or a sensor that another feeds, has no analysers.
@@ -201,7 +201,7 @@ def _calibrate(
     return calibrate(tuning, read, estimator, labels)
 
 
-def _calibration(stored: dict[str, Any]) -> Calibration:
+def _parse_calibration(stored: dict[str, Any]) -> Calibration:
     """Rebuilds a calibration from its stored form."""
     own = (stored[field.name] for field in fields(Calibration)[1:])
     return Calibration(AnalyserTuning(**stored["tuning"]), *own)

@@ -112,12 +112,12 @@ class LabelEditor(ABC, Generic[Stored]):
         if change.id is not None:
             return self.get(change.id)
         given = {**change.batch_times, **change.fields}
-        place = self._place(given)
+        place = self._identifying_fields(given)
         ids = [*self._ever_at.get(place, ()), self._implied_id(given)]
         near = [self._labels[one] for one in ids if one in self._labels and _IMPLIED_ID.match(one)]
         if not (near or change.batch_times):
             return None
-        here = [one for one in near if self._place(one._asdict()) == place]
+        here = [one for one in near if self._identifying_fields(one._asdict()) == place]
         here.sort(key=lambda one: one.retracted)
         # The batch may have gone on since the message first came.
         in_batch = self._ever_at.get((given["batch"],), ()) if change.batch_times else ()
@@ -132,13 +132,14 @@ class LabelEditor(ABC, Generic[Stored]):
         )
 
     def has_had(self, label: Stored, change: Change) -> bool:
-        """Says whether the label has already had this `change`, so that it is only a repeat.
+        """Says whether `change` only repeats a message that this lab result or fault label has had.
 
         It has if the same message is on record, or if a message with no action or revision number
         has the fields of one of the label's revisions.
         """
         return self._has_message(label, change) or (
-            not change.deliberate and self._once_said(label, self._facts(change.fields))
+            not change.deliberate
+            and self._ever_had_fields(label, self._without_remarks(change.fields))
         )
 
     def apply(self, change: Change) -> Applied:
@@ -150,15 +151,15 @@ class LabelEditor(ABC, Generic[Stored]):
         if old is None:
             return self._enter(change)
         if self._has_message(old, change) or (
-            not change.deliberate and self._once_said(old, change.fields)
+            not change.deliberate and self._ever_had_fields(old, change.fields)
         ):
-            return self._unchanged(old, change)
+            return self._unchanged_outcome(old, change)
         if change.revision not in (None, len(self._revisions[old.id])):
-            raise ConflictError(self._missed(old, change.revision or 0), "revision")
+            raise ConflictError(self._stale_revision_message(old, change.revision or 0), "revision")
         if change.action in (None, "correct"):
             new = self._corrected(old, change)
         else:
-            new = self._acted_on(old, change)
+            new = self._after_action(old, change)
         changes = sum(len(revision.messages) or 1 for revision in self._revisions[old.id])
         if changes >= MAX_LABEL_CHANGES and (old.retracted or not new.retracted):
             raise ConflictError(
@@ -171,7 +172,7 @@ class LabelEditor(ABC, Generic[Stored]):
         newest = self._revisions[old.id][-1]
         newest.messages.append(change.message)
         self._unsaved.setdefault(old.id, newest.number)
-        return self._unchanged(old, change)
+        return self._unchanged_outcome(old, change)
 
     @abstractmethod
     def _implied_id(self, fields: Fields) -> str:
@@ -196,7 +197,7 @@ class LabelEditor(ABC, Generic[Stored]):
         """Keeps a label in memory, indexed by every time and batch that it has ever had."""
         self._labels[label.id], self._revisions[label.id] = label, revisions
         for revision in revisions:
-            self._ever_at[self._place(revision.content)][label.id] = None
+            self._ever_at[self._identifying_fields(revision.content)][label.id] = None
             if batch := revision.content["batch"]:
                 self._ever_at[batch,][label.id] = None
 
@@ -262,7 +263,7 @@ class LabelEditor(ABC, Generic[Stored]):
                 )
         return self._built(old.id, fields, old)
 
-    def _acted_on(self, old: Stored, change: Change) -> Stored:
+    def _after_action(self, old: Stored, change: Change) -> Stored:
         """Returns the label retracted, restored or confirmed, as the message asks."""
         if change.action != "confirm":
             return cast(Stored, old._replace(retracted=change.action == "retract"))
@@ -283,7 +284,7 @@ class LabelEditor(ABC, Generic[Stored]):
         self._unsaved.setdefault(label.id, number)
         return Applied(label.id, _OUTCOMES[action], number)
 
-    def _unchanged(self, label: Stored, change: Change) -> Applied:
+    def _unchanged_outcome(self, label: Stored, change: Change) -> Applied:
         """Returns the outcome "unchanged", with advice if the stored label is not as asked."""
         number, advice = len(self._revisions[label.id]), None
         again = f'"id": "{label.id}" and "revision": {number}'
@@ -294,12 +295,12 @@ class LabelEditor(ABC, Generic[Stored]):
                 advice = f'To go back on purpose, send "action": "correct" with {again}.'
                 if change.id is None and self._differs(label, change.fields, self.PLACE):
                     advice += " If this is another sample, give it an id of its own."
-        elif not label.retracted and self._acted_on(label, change) != label:
+        elif not label.retracted and self._after_action(label, change) != label:
             advice = f"To {change.action} it again on purpose, send {again}."
         detail = advice and f"This repeats an earlier message. {self._present(label)} {advice}"
         return Applied(label.id, "unchanged", number, detail)
 
-    def _missed(self, label: Stored, seen: int) -> str:
+    def _stale_revision_message(self, label: Stored, seen: int) -> str:
         """Returns the error text that tells a sender what was done since its revision, `seen`."""
         revisions = self._revisions[label.id]
         missed = "; ".join(
@@ -325,18 +326,18 @@ class LabelEditor(ABC, Generic[Stored]):
         message = change.message
         return any(message in revision.messages for revision in self._revisions[label.id])
 
-    def _once_said(self, label: Stored, fields: Fields) -> bool:
+    def _ever_had_fields(self, label: Stored, fields: Fields) -> bool:
         """Says whether any revision of the label had these fields, not counting undone ones."""
         return any(
             all(revision.content[name] in (one, None) for name, one in fields.items())
             for revision in without_undone(self._revisions[label.id])
         )
 
-    def _facts(self, fields: Fields) -> Fields:
+    def _without_remarks(self, fields: Fields) -> Fields:
         """Returns the fields without the remarks, such as the note."""
         return {name: one for name, one in fields.items() if name not in self.REMARKS}
 
-    def _place(self, fields: Fields) -> tuple[Any, ...]:
+    def _identifying_fields(self, fields: Fields) -> tuple[Any, ...]:
         """Returns the values of the PLACE fields, such as time and batch, that identify a label."""
         return tuple([fields.get(name) or "" for name in self.PLACE])
 

@@ -122,7 +122,7 @@ def add_exclusion(
     start, end = (bound_of(one, sensor.layout.zone, 0) for one in (request.start, request.end))
     if end < start:
         raise InvalidError("The end is before the start.", "end")
-    tag = _excludable(connection, sensor, request.tag) if request.tag else ""
+    tag = _require_excludable_tag(connection, sensor, request.tag) if request.tag else ""
     present = exclusions.list_all(connection, sensor.id)
     for one in present:
         if (one.start_time, one.end_time, exclusion_view(sensor, one).tag or "") == (
@@ -136,7 +136,7 @@ def add_exclusion(
         raise InvalidError(f"A sensor holds {MAX_EXCLUSIONS} exclusions. Join some.", "start")
     period = {"start_time": start, "end_time": end, "tag": tag, "note": request.note}
     made = exclusions.add(connection, sensor.id, **period, actor=actor, made_at=now())
-    _record(connection, actor, "exclusion.added", sensor, made)
+    _audit_exclusion(connection, actor, "exclusion.added", sensor, made)
     tags = list(map(tag_key, sensor.layout.spectra.get(tag, [tag]))) if tag else None
     history_changes.withdraw_from_sensor(connection, sensor.id, [(start, end)], tags)
     return exclusion_view(sensor, made)
@@ -155,11 +155,11 @@ def undo_exclusion(
             raise NotFoundError(f"There is no exclusion {exclusion_id}. It may be undone.", "id")
         require_as_seen(connection, sensor, based_on)
         exclusions.remove(connection, exclusion_id)
-        _record(connection, actor, "exclusion.undone", sensor, found[0])
+        _audit_exclusion(connection, actor, "exclusion.undone", sensor, found[0])
         history_changes.note_for_sensor(connection, sensor.id, found[0].start_time)
 
 
-def _excludable(connection: Connection, sensor: Sensor, tag: str) -> str:
+def _require_excludable_tag(connection: Connection, sensor: Sensor, tag: str) -> str:
     """Returns the tag in the sensor's own spelling, or raises if it cannot be excluded."""
     settings = sensor.settings
     names = [*sensor.layout.inputs, *sensor.layout.spectra, *sensor.results(connection).analysers()]
@@ -173,7 +173,7 @@ def _excludable(connection: Connection, sensor: Sensor, tag: str) -> str:
     raise InvalidError(f"{tag!r} is no tag, target or analyser of this sensor.", "tag")
 
 
-def _record(
+def _audit_exclusion(
     connection: Connection, actor: str, action: str, sensor: Sensor, period: StoredExclusion
 ) -> None:
     """Writes an exclusion, or its undoing, to the audit log."""

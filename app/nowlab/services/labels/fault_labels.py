@@ -65,24 +65,24 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
             history_changes.note_for_sensor(
                 connection, sensor.id, min(one.start_time for one in faults)
             )
-        hidden = [span for _, *pair in self._log for span in self._newly_hidden(*pair)]
+        hidden = [span for _, *pair in self._log for span in self._newly_untrained_spans(*pair)]
         history_changes.withdraw_from_sensor(connection, sensor.id, hidden)
         sensors.note_labels(connection, sensor.id, sensor.settings.target_key)
 
-    def _newly_hidden(
+    def _newly_untrained_spans(
         self, label: StoredFaultLabel | None, before: StoredFaultLabel | None
     ) -> list[tuple[int, int]]:
         """Returns the time spans that an edited label newly keeps out of regressor training.
 
         `before` is the label as it was before the edit.
         """
-        now, then = self._hidden(label), self._hidden(before)
+        now, then = self._untrained_span(label), self._untrained_span(before)
         if now is None or then is None or (label and before and label.batch != before.batch):
             return [now] if now else []
         parts = (now[0], min(now[1], then[0] - 1)), (max(now[0], then[1] + 1), now[1])
         return [(start, end) for start, end in parts if start <= end]
 
-    def _hidden(self, label: StoredFaultLabel | None) -> tuple[int, int] | None:
+    def _untrained_span(self, label: StoredFaultLabel | None) -> tuple[int, int] | None:
         """Returns the time span that a fault label keeps out of the regressors' training.
 
         It is None for no label, a retracted label or a "normal" one.
@@ -114,7 +114,7 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
 
     def _implied_id(self, fields: Fields) -> str:
         """Returns the id for a fault label sent without one: "fault", its times and any batch."""
-        return f"fault {_span(fields)} {fields.get('batch', '')}".strip()
+        return f"fault {_span_text(fields)} {fields.get('batch', '')}".strip()
 
     def _describe(self, fields: Fields) -> str:
         """Returns the fault's name and its time or range, as text for a message to the user."""
@@ -148,7 +148,7 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
         return label
 
 
-def _span(fields: Fields) -> str:
+def _span_text(fields: Fields) -> str:
     """Returns a label's time, or its range, as ISO 8601 text."""
     start, end = fields["start_time"], fields["end_time"]
     return to_iso(start) if start == end else f"{to_iso(start)}/{to_iso(end)}"

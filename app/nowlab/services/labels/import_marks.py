@@ -17,7 +17,7 @@ Marks = dict[int, ImportMark]  # by the result's key
 
 
 def stored_form(marks: Mapping[int, ImportMark]) -> dict[str, Any] | None:
-    """Returns an import's marks as JSON data, or None if there are no marks.
+    """Returns the record of what an import did to each lab result as JSON data, or None.
 
     Results that were entered or only repeated, which are nearly all, are stored as bare keys.
     """
@@ -33,7 +33,7 @@ def stored_form(marks: Mapping[int, ImportMark]) -> dict[str, Any] | None:
 
 
 def marks_from(stored: Mapping[str, Any] | None) -> Marks:
-    """Rebuilds marks from their `stored_form`."""
+    """Parses the stored record of what an import did to each lab result."""
     if stored is None:
         return {}
     return (

@@ -12,7 +12,7 @@ from nowlab.messages.base import parse_item
 from nowlab.messages.labels import Label
 from nowlab.services.labels.editor import Change, FutureTimeError
 from nowlab.services.labels.import_marks import ENTERED, ONLY_REPEATED, ImportMark, Marks
-from nowlab.services.labels.lab_results import ResultEditor, sampling
+from nowlab.services.labels.lab_results import ResultEditor, end_and_source
 from nowlab.services.labels.repeats import match_file_rows
 from nowlab.services.sensor import Sensor
 from nowlab_storage.labels.results import ResultStore, StoredResult
@@ -80,12 +80,12 @@ def import_results(
     moved_ids = [one.id for one in copies.values()]
     matched = match_file_rows(store, [rows[one] for one in in_place], not dry_run, moved_ids)
     rows.update(zip(in_place, matched, strict=True))
-    plain = [_as_change(form) for result in results for form in _plain_forms(result)]
+    plain = [_as_change(form) for result in results for form in _as_spot_samples(result)]
     moved = [Change(one, {}) for one in moved_ids]
     editor = ImportEditor(
         connection, sensor, actor, [*rows.values(), *plain, *moved], imported=True
     )
-    report, twins, repeated = ImportedResults(), _stored_as_plain(store, editor, results), []
+    report, twins, repeated = ImportedResults(), _stored_as_spot_samples(store, editor, results), []
     # The copies go first, since they may stand where another result belongs.
     for result in sorted(results, key=lambda one: one not in copies) if copies else results:
         change = rows[result]
@@ -93,7 +93,7 @@ def import_results(
             if result.source:
                 parse_item(Label, {"source": result.source})
             if copies and result in copies:
-                change = _in_place_of(editor, change, copies[result])
+                change = _as_move_of_copy(editor, change, copies[result])
             if result in twins and editor.find(change) is None:
                 raise ConflictError(
                     f"{twins[result]!r} has this result already, as the lab's spot sample. Correct "
@@ -102,7 +102,7 @@ def import_results(
                 )
             applied = editor.apply(change)
         except (ConflictError, InvalidError) as error:
-            report.skipped[f"lab result {_why(error)}"] += 1
+            report.skipped[f"lab result {_skip_reason(error)}"] += 1
             if len(report.rejected) < EXPLAINED_REFUSALS:
                 report.rejected.append(error.detail)
             continue
@@ -119,7 +119,7 @@ def import_results(
     return report
 
 
-def _in_place_of(editor: ResultEditor, change: Change, copy: StoredResult) -> Change:
+def _as_move_of_copy(editor: ResultEditor, change: Change, copy: StoredResult) -> Change:
     """Returns `change` as a correction that moves the stored result `copy` to the change's time.
 
     If the change has another id, it retracts `copy` in the editor instead, and returns the change
@@ -132,14 +132,14 @@ def _in_place_of(editor: ResultEditor, change: Change, copy: StoredResult) -> Ch
     return change
 
 
-def _why(error: Exception) -> str:
+def _skip_reason(error: Exception) -> str:
     """Returns the reason under which the import's report counts a result refused with `error`."""
     if isinstance(error, ConflictError):
         return "in conflict with a stored one"
     return "drawn in the future" if isinstance(error, FutureTimeError) else "that was refused"
 
 
-def _plain_forms(result: FileResult) -> list[FileResult]:
+def _as_spot_samples(result: FileResult) -> list[FileResult]:
     """Returns copies of a composite or analyser result as spot samples at its start and its end.
 
     An import that did not read the end or the source would have stored one of these. For a spot lab
@@ -151,7 +151,7 @@ def _plain_forms(result: FileResult) -> list[FileResult]:
     ]
 
 
-def _stored_as_plain(
+def _stored_as_spot_samples(
     store: ResultStore, editor: ResultEditor, results: Sequence[FileResult]
 ) -> dict[FileResult, str]:
     """Finds the composites and analyser results that are stored already as spot lab samples.
@@ -159,13 +159,13 @@ def _stored_as_plain(
     Returns the stored id of each. Matches count only if REPEATING_SHARE of the results that meet a
     stored one also repeat its value, since a few may agree by chance.
     """
-    spots = {one.drawn for one in results if not _plain_forms(one)}
+    spots = {one.drawn for one in results if not _as_spot_samples(one)}
     twins: dict[FileResult, str] = {}
     for edge in (0, -1):  # at their starts, or at their ends
         as_spot = {
             result: forms[edge]
             for result in results
-            if (forms := _plain_forms(result)) and forms[edge].drawn not in spots
+            if (forms := _as_spot_samples(result)) and forms[edge].drawn not in spots
         }
         distinct = list(dict.fromkeys(as_spot.values()))  # two analysers may give the same
         matched = match_file_rows(store, list(map(_as_change, distinct)), save=False)
@@ -184,5 +184,5 @@ def _as_change(result: FileResult) -> Change:
     """Converts a file's lab result to a change for the editor, without its blank fields."""
     fields = {"drawn": result.drawn, "value": result.value, "qualifier": result.qualifier}
     optional = {"batch": result.batch, "arrived": result.arrived}
-    optional |= sampling(result.drawn, result.end, result.source)
+    optional |= end_and_source(result.drawn, result.end, result.source)
     return Change(result.id, fields | {name: one for name, one in optional.items() if one})

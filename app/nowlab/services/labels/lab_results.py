@@ -21,7 +21,7 @@ from nowlab_storage.registry import deployments
 _UNSAVED = -1
 
 
-def sampling(time: int | None, end: int | None, source: str | None) -> dict[str, Any]:
+def end_and_source(time: int | None, end: int | None, source: str | None) -> dict[str, Any]:
     """Returns a result's `end_time` and `source` fields, with None for one that was not given.
 
     An end equal to `time` means a spot sample, stored as 0. Any name for the lab is stored as "".
@@ -55,7 +55,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         self._store = store = store or sensor.results(connection)
         named = any(one.fields.get("source") for one in changes)
         self._sources = {tag_key(name): name for name in store.analysers()} if named else {}
-        changes = list(map(self._respelled, changes))
+        changes = list(map(self._with_stored_spelling, changes))
         ids = {one.id or self._implied_id({**one.batch_times, **one.fields}) for one in changes}
         unnamed = [one for one in changes if one.id is None]
         times = [one.fields["drawn"] for one in unnamed if not one.batch_times]
@@ -68,18 +68,18 @@ class ResultEditor(LabelEditor[StoredResult]):
 
     def find(self, change: Change) -> StoredResult | None:
         """Returns the stored result that a change is about, or None if the result is new."""
-        return super().find(self._respelled(change))
+        return super().find(self._with_stored_spelling(change))
 
     def has_had(self, label: StoredResult, change: Change) -> bool:
         """Says whether a change is only a repeat, however it spells the analyser's name."""
-        return super().has_had(label, self._respelled(change))
+        return super().has_had(label, self._with_stored_spelling(change))
 
     def apply(self, change: Change) -> Applied:
         """Applies a change in memory, and returns the outcome.
 
         It refuses to move a result to another source, unless the change is deliberate or a repeat.
         """
-        change = self._respelled(change)
+        change = self._with_stored_spelling(change)
         old, source = self.find(change), change.fields.get("source", "")
         if old and old.source != source and not (change.deliberate or self.has_had(old, change)):
             message = f"{self._present(old)} Give its source to correct it, or take another id."
@@ -121,7 +121,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         parts = "/".join(map(to_iso, times)), fields.get("batch"), fields.get("source")
         return " ".join(filter(None, parts))
 
-    def _respelled(self, change: Change) -> Change:
+    def _with_stored_spelling(self, change: Change) -> Change:
         """Returns the change with its analyser's name in the spelling that is already stored."""
         source = change.fields.get("source")
         if not source or self._sources.get(tag_key(source), source) == source:
@@ -160,7 +160,7 @@ class ResultEditor(LabelEditor[StoredResult]):
             self._require_window(result)
             result = result._replace(unused=None, checked_drawn=None)
         if "arrived" not in fields and moved:
-            arrived, known = self._arrival(result)
+            arrived, known = self._arrival_times(result)
             result = result._replace(arrived=arrived, known=known)
         elif result.arrived < result.last:
             when = "end" if result.end_time else "time, when the sample was drawn"
@@ -168,7 +168,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         elif old is None or moved or result.arrived != old.arrived:
             result = result._replace(known=result.arrived)
         if old is None or self._differs(old, fields, self.PLACE + self.FINDING):
-            result = result._replace(confirmed=False, suspect=self._outside_limits(result))
+            result = result._replace(confirmed=False, suspect=self._why_outside_limits(result))
         if result.source and "source" in fields:
             self._admit_source(result)
         return result
@@ -192,7 +192,7 @@ class ResultEditor(LabelEditor[StoredResult]):
             )
         self._sources.setdefault(tag_key(result.source), result.source)
 
-    def _arrival(self, result: StoredResult) -> tuple[int, int]:
+    def _arrival_times(self, result: StoredResult) -> tuple[int, int]:
         """Returns when a result arrived by the wall clock, and from which sample time it is usable.
 
         An imported result gets the usual lab delay for both. A live result is usable from the
@@ -207,7 +207,7 @@ class ResultEditor(LabelEditor[StoredResult]):
             return arrived, usual  # history that is being loaded
         return arrived, max(drawn, min(arrived, state.asset.last_sample or drawn))
 
-    def _outside_limits(self, result: StoredResult) -> str | None:
+    def _why_outside_limits(self, result: StoredResult) -> str | None:
         """Returns the reason to suspect a result beyond the target's limits, or None if within."""
         target = self._sensor.layout.target
         too_low = result.value < target.low and result.qualifier != ">"

@@ -21,7 +21,7 @@ from nowlab.messages.labels import (
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.editor import Change
 from nowlab.services.labels.fault_labels import FaultLabelEditor
-from nowlab.services.labels.lab_results import ResultEditor, sampling
+from nowlab.services.labels.lab_results import ResultEditor, end_and_source
 from nowlab.services.labels.lab_values import lab_value
 from nowlab.services.labels.repeats import match_file_rows
 from nowlab.services.preconditions import require_as_seen
@@ -70,7 +70,7 @@ def enter_labels(
     posted, receipts = {}, []
     for index, item in enumerate(items):
         try:
-            posted[index] = _read(connection, sensor, parse_item(Label, item))
+            posted[index] = _parse_label(connection, sensor, parse_item(Label, item))
         except InvalidError as error:
             refusals[index] = error
     posted = _with_stored_ids(sensor.results(connection), posted)
@@ -79,7 +79,7 @@ def enter_labels(
     faults = FaultLabelEditor(connection, sensor, actor, any(one.fault for one in every))
     for index, one in posted.items():
         try:
-            receipts.append(_apply(lab, faults, index, one))
+            receipts.append(_apply_label(lab, faults, index, one))
         except (ConflictError, InvalidError, NotFoundError) as error:
             refusals[index] = error
     lab.save()
@@ -99,7 +99,7 @@ def match_results(context: ServiceContext, actor: str, request: MatchRequest) ->
         for index, label in enumerate(request.labels):
             if label.action or label.revision is not None or label.fault or not label.time:
                 raise InvalidError(f"Label {index + 1} is no result with a time.", "labels")
-            if change := _read(connection, sensor, label).result:
+            if change := _parse_label(connection, sensor, label).result:
                 rows[index] = change
         changes = match_file_rows(sensor.results(connection), [*rows.values()], save=True)
         editor = ResultEditor(connection, sensor, actor, changes)
@@ -132,7 +132,7 @@ def _with_stored_ids(store: ResultStore, posted: dict[int, _Posted]) -> dict[int
     }
 
 
-def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
+def _parse_label(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
     """Reads a posted label as a change to a result, to a fault label, or possibly to either.
 
     A value makes it a result, and a fault's name a fault label. A bare action, such as retract, may
@@ -169,7 +169,7 @@ def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
     measured = lab_value(label.value)
     if measured or (label.action and label.value is None and not label.fault):
         value, qualifier = measured or (None, None)
-        fields = {"drawn": time, "value": value, "qualifier": qualifier} | sampling(
+        fields = {"drawn": time, "value": value, "qualifier": qualifier} | end_and_source(
             time, end, label.source
         )
         result = change(
@@ -201,7 +201,9 @@ def _check_form(label: Label) -> None:
         raise InvalidError("Say what to correct: a value, or the label's id and a time.", "value")
 
 
-def _apply(lab: ResultEditor, faults: FaultLabelEditor, index: int, one: _Posted) -> LabelReceipt:
+def _apply_label(
+    lab: ResultEditor, faults: FaultLabelEditor, index: int, one: _Posted
+) -> LabelReceipt:
     """Applies one posted label with the result editor or the fault editor; returns its receipt."""
     if one.fault and not (one.result and _means_result(lab, faults, one.result, one.fault)):
         return LabelReceipt(index=index, **faults.apply(one.fault)._asdict())

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from nowlab.conversion.tag_names import tag_key
 from nowlab.services.labels.editor import Change, Fields, without_undone
@@ -15,7 +15,7 @@ from nowlab_storage.labels.revisions import Revision
 
 Row = TypeVar("Row")
 
-_SPOT_SAMPLE = {"batch": "", "end_time": 0, "source": ""}  # what a file's blank cells mean
+_SPOT_SAMPLE: dict[str, Any] = {"batch": "", "end_time": 0, "source": ""}  # for blank cells
 
 
 class Match(NamedTuple):

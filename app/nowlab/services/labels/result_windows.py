@@ -56,7 +56,7 @@ class ResultWindow:
 
     @cached_property
     def earlier(self) -> list[LabResult]:
-        """Reads and caches the usable results before the window, in the order they became known."""
+        """Reads and caches the usable lab results that are too old for the training window."""
         connection = self.arrivals.connection
         pages = [usable_among(connection, self.sensor, page) for page in self.earlier_pages()]
         return [result for page in reversed(pages) for result in page]
@@ -129,7 +129,7 @@ class TrainingResults:
         keys = [one.key for one in stored]
         if len(stored) <= WINDOW_RESULTS:
             return ResultWindow(sensor, arrivals, stored, usable, 0, max(keys, default=0))
-        older, edits = arrivals.census(stored[0].place), sensor.result_edits(self._connection)
+        older, edits = arrivals.count_before(stored[0].place), sensor.result_edits(self._connection)
         excess = older.results + len(stored) - WINDOW_RESULTS
         before = excess + -excess % WINDOW_STEP
         first, last_key = before - older.results, max(older.last_key, *keys)

@@ -45,7 +45,7 @@ def served_for(
     origins: Collection[Origin],
     results: Sequence[StoredResult],
 ) -> dict[Origin, dict[int, StoredEstimate]]:
-    """Returns the estimate that was served for each result's sample, by origin and result key.
+    """Returns the estimates served for each lab result's sample, by model and by result key.
 
     For a composite it is the mean over its window. Results with no served estimate are left out.
     """
@@ -54,21 +54,21 @@ def served_for(
     estimates = EstimateReader(connection, sensor.id)  # neighbouring results share a block
     for result in results if origins else ():
         if first_served is not None and result.last >= first_served:
-            answers = _served(estimates, sensor, reader, origins, result)
+            answers = _served_for_result(estimates, sensor, reader, origins, result)
             for origin, served in zip(origins, answers, strict=True):
                 if served is not None:
                     found[origin][result.key] = served
     return found
 
 
-def _served(
+def _served_for_result(
     estimates: EstimateReader,
     sensor: Sensor,
     reader: SampleReader,
     origins: Collection[Origin],
     result: StoredResult,
 ) -> list[StoredEstimate | None]:
-    """Returns the estimate that each origin served for one result, or None where it served none.
+    """Returns the estimate that each model (`Origin`) served for one lab result, or None.
 
     For a batch's result that is the batch's last estimate by then, for a composite the mean over
     its window, and else the estimate for the sample at or just before it.
@@ -120,7 +120,7 @@ def compare(
     results: Sequence[StoredResult],
     choose: Callable[[list[StoredResult]], list[StoredResult]],
 ) -> dict[Origin, list[ScoredResult]]:
-    """Pairs lab results with the estimates that each origin served, in drawn order.
+    """Pairs lab results, in the order drawn, with the estimates that each model served for them.
 
     `choose` picks the results to score. Each pair also carries the spec limits, and what the
     lab-only baselines, such as the last lab value, gave from the unsuspected results.
@@ -137,13 +137,13 @@ def compare(
     return {
         origin: [
             ScoredResult(one, estimate, alone[one.key], limits.get(one.key))
-            for one, estimate in _with_numbers(connection, sensor, origin, scored, served)
+            for one, estimate in _results_with_estimates(connection, sensor, origin, scored, served)
         ]
         for origin, served in served_for(connection, sensor, origins, scored).items()
     }
 
 
-def _with_numbers(
+def _results_with_estimates(
     connection: Connection,
     sensor: Sensor,
     origin: Origin,
@@ -168,12 +168,12 @@ def _with_numbers(
             yield result, last
 
 
-def trusted(compared: Sequence[ScoredResult]) -> list[ScoredResult]:
+def without_suspects(compared: Sequence[ScoredResult]) -> list[ScoredResult]:
     """Returns the scored results that are not suspect, since one typo would outweigh the rest."""
     return [one for one in compared if not one.result.suspect]
 
 
-def lab_alone_of(compared: Sequence[ScoredResult]) -> dict[str, Floats]:
+def lab_only_baselines_for(compared: Sequence[ScoredResult]) -> dict[str, Floats]:
     """Returns what each lab-only baseline, such as the last value, gave for these results."""
     uses = compared[0].lab_alone
     return {name: np.array([one.lab_alone[name] for one in compared]) for name in uses}
@@ -190,7 +190,7 @@ def score_against(errors: Mapping[int, float], serving: Sequence[ScoredResult]) 
     Returns both RMSEs on the unsuspected results that both have, the counts, and whether the other
     model is clearly better.
     """
-    kept = trusted(serving)
+    kept = without_suspects(serving)
     pairs = [(errors[key], theirs) for key, theirs in errors_of(kept).items() if key in errors]
     own, theirs = map(rms, zip(*pairs, strict=True)) if pairs else (None, None)
     suspects = len(serving) - len(kept)
@@ -209,13 +209,13 @@ def score(every: Sequence[ScoredResult]) -> dict[str, Any]:
 
     Suspect results are left out, and counted, since they may be the model's own misses.
     """
-    compared = trusted(every)
+    compared = without_suspects(every)
     counts = {"results": len(compared), "suspects": len(every) - len(compared)}
     if not compared:
         return counts | dict.fromkeys(["rmse", "mae", "coverage", "last_lab_rmse"])
     rows = [(lab.value, one.value, one.lower, one.upper) for lab, one, _, _ in compared]
     lab, value, lower, upper = np.array(rows, float).T
-    rivals = lab_alone_of(compared)
+    rivals = lab_only_baselines_for(compared)
     margin = margin_over(rivals, np.array([one.result.last for one in compared]), lab, value)
     ends = np.array([one.limits or (np.nan, np.nan) for one in compared])
     calls = off_spec_calls(lab, value, *ends.T)

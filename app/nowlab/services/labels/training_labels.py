@@ -85,7 +85,9 @@ def in_fault(connection: Connection, sensor: Sensor, stored: Sequence[StoredResu
     return {stored[at].key for at in np.flatnonzero(faulted).tolist() if not stored[at].confirmed}
 
 
-def set_aside(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> set[int]:
+def keys_kept_from_training(
+    connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]
+) -> set[int]:
     """Returns the keys of results kept from training: drawn in a fault, alarm or exclusion."""
     keys = in_fault(connection, sensor, stored) | Excluded.load(connection, sensor).results(stored)
     others = [one for one in stored if one.key not in keys]
@@ -114,7 +116,7 @@ def prefix_digests(labels: Sequence[object], counts: Iterable[int]) -> dict[int,
     """
     running, digests, done = hashlib.sha256(), {}, 0
     for count in sorted({count for count in counts if count <= len(labels)}):
-        running.update("".join(map(_content, labels[done:count])).encode())
+        running.update("".join(map(_digest_text, labels[done:count])).encode())
         digests[count], done = running.hexdigest(), count
     return digests
 
@@ -124,13 +126,13 @@ def digest(labels: Sequence[object]) -> str:
     return prefix_digests(labels, [len(labels)])[len(labels)]
 
 
-def _content(label: object) -> str:
+def _digest_text(label: object) -> str:
     """Returns the text that stands for a label in a digest."""
-    return _result_content(label) if isinstance(label, LabResult) else repr(label)
+    return _result_digest_text(label) if isinstance(label, LabResult) else repr(label)
 
 
 @lru_cache(SOURCE_RESULTS)  # each new result has its whole window digested several times
-def _result_content(result: LabResult) -> str:
+def _result_digest_text(result: LabResult) -> str:
     """Returns the text that stands for a lab result in a digest: its repr and any span."""
     return f"{result!r}{result.span or ''}"
 
@@ -148,7 +150,7 @@ def usable_among(
     reach = sensor.last_sample
     if any(result.last > reach for result in stored):
         reach += tolerance_at(sensor.reader(connection), LATEST)
-    left_out = set_aside(connection, sensor, stored)
+    left_out = keys_kept_from_training(connection, sensor, stored)
     by_batch = sensor.settings.batch is not None
     return [
         as_lab_result(result)

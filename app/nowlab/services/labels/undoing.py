@@ -30,12 +30,14 @@ class UndoingEditor(ResultEditor):
         self._deleted: list[int] = []
 
     def undo(self, marks: Marks, later: Sequence[Marks]) -> int:
-        """Reverses an import's changes to results, saves, and returns how many results it left.
+        """Reverses an import's changes to lab results, saves, and counts those that had to stay.
 
         `marks` says what the import did to each result. The marks of `later` imports are changed in
         place. The sensor's models, and those that transfer from it, are marked for training.
         """
-        stay = sum(not self._undo(one, marks[one.key], later) for one in [*self._labels.values()])
+        stay = sum(
+            not self._undo_result(one, marks[one.key], later) for one in [*self._labels.values()]
+        )
         self.save()
         self._store.remove(self._deleted)
         sensor, target = self._sensor, self._sensor.layout.target
@@ -46,21 +48,26 @@ class UndoingEditor(ResultEditor):
             sensors.raise_revisions(self._connection, target_id, "training_revision")
         return stay
 
-    def _undo(self, result: StoredResult, mark: ImportMark, later: Sequence[Marks]) -> bool:
+    def _undo_result(self, result: StoredResult, mark: ImportMark, later: Sequence[Marks]) -> bool:
         """Queues one result's deletion or restores its old fields, and returns whether it did.
 
         The result stays if it has been corrected since, or a later import has it too. That import
         then inherits the old fields, so that its own undo can restore them.
         """
         revisions = self._revisions[result.id]
-        as_imported = self._said(revisions[mark.revision - 1].content)
+        as_imported = self._compared_fields(revisions[mark.revision - 1].content)
         heir = next((marks for marks in later if result.key in marks), None)
         if heir is not None and heir[result.key] == ONLY_REPEATED:
             heir[result.key] = mark
             return False
-        if heir is not None or self._said(result._asdict()) != as_imported:
+        if heir is not None or self._compared_fields(result._asdict()) != as_imported:
             theirs = heir and heir[result.key]
-            if heir and theirs and theirs.before and self._said(theirs.before) == as_imported:
+            if (
+                heir
+                and theirs
+                and theirs.before
+                and self._compared_fields(theirs.before) == as_imported
+            ):
                 before = mark.before and theirs.before | mark.before
                 heir[result.key] = ImportMark(theirs.revision, before)
             revisions[-1].messages.append({"undoes": [mark.revision]})
@@ -74,6 +81,6 @@ class UndoingEditor(ResultEditor):
             self._revise(old, "correct", Change(result.id, undoes, "correct"))
         return True
 
-    def _said(self, fields: Fields) -> list[Any]:
+    def _compared_fields(self, fields: Fields) -> list[Any]:
         """Returns a result's times, batch, source, value and qualifier, as a list to compare."""
         return [fields[name] for name in self.PLACE + self.FINDING]

@@ -71,19 +71,21 @@ def check_usage(
     `model` is of the sensor's own method. Except on a batch sensor, a result's sample is checked
     only once, until its drawn time or the samples change. Nothing is stored.
     """
-    why, overruled = _set_aside(connection, sensor, stored)
+    why, overruled = _ruled_out_reasons(connection, sensor, stored)
     if isinstance(model, Regressor):
         why |= dict.fromkeys((key for key in model.uncategorised if key not in why), "no_category")
     others = [result for result in stored if result.key not in why]
     if sensor.settings.batch is not None:
-        why |= _by_batch(connection, sensor, others, model)
+        why |= _unused_reasons_by_batch(connection, sensor, others, model)
     else:
         unchecked = [
             one
             for one in others
             if one.checked_drawn != one.drawn or one.unused not in _FROM_SAMPLE
         ]
-        why |= _by_sample(connection, sensor, list(map(training_labels.as_lab_result, unchecked)))
+        why |= _unused_reasons_by_sample(
+            connection, sensor, list(map(training_labels.as_lab_result, unchecked))
+        )
     changed = {}
     for one in (one for one in stored if one.key in why):
         # What overruled an alarm may be withdrawn, so such a result is never settled.
@@ -93,7 +95,7 @@ def check_usage(
     return ResultUsage(changed)
 
 
-def older_usage(
+def older_unused_reasons(
     connection: Connection, window: ResultWindow, model: Model, learned: bool
 ) -> Iterator[ResultUsage]:
     """Yields, page by page, the changed reasons why results before the training window are unused.
@@ -112,17 +114,19 @@ def older_usage(
         yield ResultUsage({}, oldest)
 
 
-def first_look(
+def evident_unused_reasons(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]
 ) -> dict[int, Unused | None]:
     """Returns why results will not be trained on, by key, as far as is known without a model.
 
     A result that looks usable has None, or no entry.
     """
-    why, _ = _set_aside(connection, sensor, stored)
+    why, _ = _ruled_out_reasons(connection, sensor, stored)
     others = [result for result in stored if result.key not in why]
     if sensor.settings.batch is None:
-        found = _by_sample(connection, sensor, list(map(training_labels.as_lab_result, others)))
+        found = _unused_reasons_by_sample(
+            connection, sensor, list(map(training_labels.as_lab_result, others))
+        )
         return why | {key: one for key, one in found.items() if one != "no_upstream"}  # a job's
     reader = sensor.reader(connection)
     for one in others:
@@ -133,7 +137,7 @@ def first_look(
     return why
 
 
-def _set_aside(
+def _ruled_out_reasons(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]
 ) -> tuple[dict[int, Unused | None], set[int]]:
     """Finds the results drawn in a labeled fault, an excluded period or a classifier's alarm.
@@ -163,7 +167,7 @@ def _plain_inputs(connection: Connection, sensor: Sensor) -> tuple[SensorSpec, H
     )
 
 
-def _by_sample(
+def _unused_reasons_by_sample(
     connection: Connection, sensor: Sensor, results: Sequence[LabResult]
 ) -> dict[int, Unused | None]:
     """Returns why each result has no usable sample, or None if it has one, by key."""
@@ -185,7 +189,7 @@ def _by_sample(
     }
 
 
-def _by_batch(
+def _unused_reasons_by_batch(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult], model: Model | None
 ) -> dict[int, Unused | None]:
     """Returns, by key, why a batch sensor does not train on each result, or None if it does.

@@ -35,8 +35,10 @@ def result_views(
     views = []
     for result in results:
         own, (state, reason) = revisions[result.key], state_of(sensor, result)
-        more = {"state": state, "reason": reason, "superseded": _superseded(own)}
-        views.append(ResultView.model_validate(_shown(result._asdict()) | _history(own) | more))
+        more = {"state": state, "reason": reason, "superseded": _superseded_values(own)}
+        views.append(
+            ResultView.model_validate(_api_fields(result._asdict()) | _revision_fields(own) | more)
+        )
     return views
 
 
@@ -51,8 +53,8 @@ def fault_label_views(
     views = []
     for label in labels:
         other = overlaps.contradicting(label)
-        more = _history(revisions[label.id]) | {"contradicts": other and other.id}
-        views.append(FaultLabelView.model_validate(_shown(label._asdict()) | more))
+        more = _revision_fields(revisions[label.id]) | {"contradicts": other and other.id}
+        views.append(FaultLabelView.model_validate(_api_fields(label._asdict()) | more))
     return views
 
 
@@ -71,7 +73,7 @@ def state_of(sensor: Sensor, result: StoredResult) -> tuple[ResultState, str | N
     return "confirmed" if result.confirmed else "accepted", None
 
 
-def _superseded(revisions: Sequence[Revision]) -> list[str]:
+def _superseded_values(revisions: Sequence[Revision]) -> list[str]:
     """Returns the values that a result had before each correction."""
     facts = ResultEditor.PLACE + ResultEditor.FINDING
     return [
@@ -81,17 +83,17 @@ def _superseded(revisions: Sequence[Revision]) -> list[str]:
     ]
 
 
-def _history(revisions: Sequence[Revision]) -> dict[str, Any]:
+def _revision_fields(revisions: Sequence[Revision]) -> dict[str, Any]:
     """Returns a view's fields `revision`, the latest number, and `revisions`, the full list."""
     return {
         "revision": len(revisions),
         "revisions": [
-            _shown(one._asdict() | one.content) | {"revision": one.number} for one in revisions
+            _api_fields(one._asdict() | one.content) | {"revision": one.number} for one in revisions
         ],
     }
 
 
-def _shown(fields: dict[str, Any]) -> dict[str, Any]:
+def _api_fields(fields: dict[str, Any]) -> dict[str, Any]:
     """Returns stored fields plus the API's times as datetimes, with a blank source as the lab."""
     return (
         fields

@@ -13,7 +13,7 @@ UNTRAINED = DeploymentStatus(None, False, None, None, None)
 
 
 def live_score(deployed: DeploymentStatus) -> LiveScore | None:
-    """Returns the live score, or None while it rests on fewer than JUDGED_RESULTS results."""
+    """Returns a model's error against the lab in service, or None under JUDGED_RESULTS results."""
     live = deployed.live
     return LiveScore.model_validate(live) if live and live["results"] >= JUDGED_RESULTS else None
 

@@ -32,10 +32,10 @@ def freshness(outputs: Sequence[Served], present: int) -> Freshness:
 
     Unlike every other age it goes by the wall clock, since a silent gateway stops sample time too.
     """
-    return judged(outputs[-1], patience(outputs), present) if outputs else "none"
+    return classify_age(outputs[-1], patience(outputs), present) if outputs else "none"
 
 
-def judged(newest: Served, allowed: int, present: int) -> Freshness:
+def classify_age(newest: Served, allowed: int, present: int) -> Freshness:
     """Says whether the newest estimate is stale, delayed or live. Times are microseconds.
 
     It is stale if it was served more than `allowed` ago. It is delayed if it was served in time,
@@ -58,7 +58,7 @@ def patience(outputs: Sequence[Served]) -> int:
     return max(MISSED_ESTIMATES * max(period, sending_period(outputs)), SHORTEST_SILENCE)
 
 
-def least_patience(last: Sequence[Served]) -> int:
+def least_stale_after(last: Sequence[Served]) -> int:
     """Returns a lower bound of the microseconds after which the newest estimate is stale.
 
     Unlike `patience`, it needs only the last HABIT + 1 outputs.

@@ -50,11 +50,11 @@ def category_envelope(connection: Connection, buckets: TagBuckets) -> InputEnvel
     """Returns a category's text for each bucket, as "A / B" where it changed within one."""
     found, batches, sampled = buckets.read()
     ends = shown_readings(connection, np.column_stack([found.low, found.high]))
-    text = [" / ".join(dict.fromkeys(map(_level, pair))) for pair in ends]
+    text = [" / ".join(dict.fromkeys(map(_category_text, pair))) for pair in ends]
     return InputEnvelope(times=found.moments(), text=text, batch=batches, sampled=sampled)
 
 
-def _level(value: float | str | None) -> str:
+def _category_text(value: float | str | None) -> str:
     """Returns a category's reading as text, with a number in its shortest form."""
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
@@ -76,7 +76,7 @@ def read_tags(
     scan = _Scan(connection, sensor, asset, tags, width)
     # Most ranges end within the first read, which then need not go bucket by bucket.
     rest = scan.read(span, scan.rows_left // 100)
-    unread = _split(rest, width) if rest else []
+    unread = _split_at_buckets(rest, width) if rest else []
     while unread and (share := scan.rows_left // len(unread)):
         unread = list(filter(None, [scan.read(one, share) for one in unread]))
     found, batches = scan.buckets()
@@ -125,7 +125,7 @@ class _Scan:
             values = readings_of(self._layout, self._tags, own.values[:, self._layout.columns])
             readings = MinMaxBuckets.of(own.times, values)
             self._found.append(readings.downsampled(self._width))
-            self._keep_apart(own, values)
+            self._add_by_batch(own, values)
             self.rows_left -= min(len(chunk), wanted)
             if len(chunk) <= wanted:
                 return None
@@ -146,7 +146,7 @@ class _Scan:
         """Merges the parts into one series of buckets of the scan's width."""
         return MinMaxBuckets.joined(parts).downsampled(self._width)
 
-    def _keep_apart(self, samples: SampleSet, values: Floats) -> None:
+    def _add_by_batch(self, samples: SampleSet, values: Floats) -> None:
         """Adds the samples' values to separate time buckets for each batch.
 
         If there are too many batches, it discards all per-batch buckets and keeps none from then
@@ -163,7 +163,7 @@ class _Scan:
             self._by_batch.setdefault(name, []).append(readings.downsampled(self._width))
 
 
-def _split(span: Unread, width: int) -> list[Unread]:
+def _split_at_buckets(span: Unread, width: int) -> list[Unread]:
     """Returns a time range cut into pieces at each multiple of `width`."""
     start, end = span
     edges = range(start - start % width, end + 1, width)

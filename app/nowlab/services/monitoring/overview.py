@@ -59,13 +59,13 @@ def read_overview(
     """
     with context.database.read() as connection:
         if query.sensor:
-            glances = _glances(connection, [context.sensor(connection, query.sensor)])
+            glances = _overviews(connection, [context.sensor(connection, query.sensor)])
             total, needy, end = 1, int(glances[0].attention > 0), 1
         else:
-            found = _matching(context, connection, query.search, allowed)
+            found = _search_sensors(context, connection, query.search, allowed)
             total, needy = len(found), sum(one.attention > 0 for one in found)
             page = found[query.offset : (end := query.offset + query.limit)]
-            glances = _glances(connection, context.named(connection, [one.name for one in page]))
+            glances = _overviews(connection, context.named(connection, [one.name for one in page]))
         alive = workers.count_alive(connection)
     glances.sort(key=lambda overview: (-overview.attention, overview.name))
     return Overview(
@@ -103,12 +103,12 @@ def sensor_overviews(
             yield sensor, deployed, _sensor_overview(connection, sensor, deployed, read)
 
 
-def _glances(connection: Connection, shown: Sequence[Sensor]) -> list[SensorOverview]:
+def _overviews(connection: Connection, shown: Sequence[Sensor]) -> list[SensorOverview]:
     """Returns the overview of each of these sensors."""
     return [overview for _, _, overview in sensor_overviews(connection, shown)]
 
 
-def _matching(
+def _search_sensors(
     context: ServiceContext, connection: Connection, search: str, allowed: Collection[str] | None
 ) -> list[RankedSensor]:
     """Returns the allowed sensors that match every word of a search, the most urgent first.
@@ -118,7 +118,9 @@ def _matching(
 
     def examine(name: str) -> int:
         """Returns a sensor's attention rating from its full overview, or 0 if it is gone."""
-        return sum(one.attention for one in _glances(connection, context.named(connection, [name])))
+        return sum(
+            one.attention for one in _overviews(connection, context.named(connection, [name]))
+        )
 
     found = context.of_site(connection, SiteRanking).read(connection, now(), examine)
     for word in search.casefold().split():
@@ -151,9 +153,9 @@ def _sensor_overview(
     settings, target = sensor.settings, sensor.settings.target_tag
     results = read.results
     outputs, *others = recent_outputs(connection, sensor, read.outputs)
-    newest = _newest(connection, sensor, outputs, read)
+    newest = _newest_estimate(connection, sensor, outputs, read)
     fresh = newest.freshness if newest else "none"
-    beside = (_newest(connection, sensor, batch, read) for batch in others)
+    beside = (_newest_estimate(connection, sensor, batch, read) for batch in others)
     overview = SensorOverview(
         name=sensor.name,
         asset=settings.asset,
@@ -165,9 +167,9 @@ def _sensor_overview(
         coverage=settings.coverage,
         estimate=newest.estimate if newest else None,
         freshness=fresh,
-        other_batches=[one for one in beside if one and not _is_over(one, results)],
+        other_batches=[one for one in beside if one and not _is_batch_over(one, results)],
         clock_ahead=_clock_ahead(sensor),
-        recent=[_for_drawing(one) for one in outputs],
+        recent=[_plotted_value(one) for one in outputs],
         usual_width=_usual_width(outputs),
         lab=_last_result(results, outputs[-1].time if fresh == "delayed" else None),
         score=live_score(deployed),
@@ -176,11 +178,11 @@ def _sensor_overview(
         model_note=deployed.error or deployed.waiting,
         attention=0,
     )
-    overview.attention = _attention(overview, deployed)
+    overview.attention = _attention_rating(overview, deployed)
     return overview
 
 
-def _newest(
+def _newest_estimate(
     connection: Connection,
     sensor: Sensor,
     outputs: Sequence[Output],
@@ -200,29 +202,31 @@ def _newest(
             connection, sensor.id, last.time, last.time, RECENT_ESTIMATES
         )
     estimate = next((estimate_view(one) for one in found[::-1] if one.batch == last.batch), None)
-    if estimate and fresh == "stale" and _explains_silence(sensor, estimate, read.results):
+    if estimate and fresh == "stale" and _is_silent_after_batch(sensor, estimate, read.results):
         fresh = "finished"
     return BatchEstimate(estimate=estimate, freshness=fresh) if estimate else None
 
 
-def _explains_silence(sensor: Sensor, last: EstimateView, results: Sequence[NewestResult]) -> bool:
+def _is_silent_after_batch(
+    sensor: Sensor, last: EstimateView, results: Sequence[NewestResult]
+) -> bool:
     """Says whether no more samples come because the batch of the `last` estimate has ended.
 
     A dead gateway looks the same. So once the lab's delay and UNCONFIRMED_END have passed, the
     newest lab result must be of that batch.
     """
-    if sensor.settings.batch is None or not _has_ended(last, results):
+    if sensor.settings.batch is None or not _seems_batch_ended(last, results):
         return False
     overdue = to_datetime(now()) - last.time > sensor.settings.lab_delay + UNCONFIRMED_END
     return not overdue or bool(results and results[0].batch == last.batch)
 
 
-def _is_over(batch: BatchEstimate, results: Sequence[NewestResult]) -> bool:
+def _is_batch_over(batch: BatchEstimate, results: Sequence[NewestResult]) -> bool:
     """Says whether a batch seems to have ended, and its last estimate is no longer live."""
-    return batch.freshness != "live" and _has_ended(batch.estimate, results)
+    return batch.freshness != "live" and _seems_batch_ended(batch.estimate, results)
 
 
-def _has_ended(last: EstimateView, results: Sequence[NewestResult]) -> bool:
+def _seems_batch_ended(last: EstimateView, results: Sequence[NewestResult]) -> bool:
     """Guesses whether a batch has ended: it has run its usual length, or the lab has sampled it."""
     if any(one.batch == last.batch and to_datetime(one.drawn) >= last.time for one in results):
         return bool(last.batch)
@@ -235,7 +239,7 @@ def _clock_ahead(sensor: Sensor) -> float | None:
     return lead / SECOND if lead > 0 else None
 
 
-def _for_drawing(output: Output) -> float | None:
+def _plotted_value(output: Output) -> float | None:
     """Returns an output's value to 7 significant digits, or None if it is missing or bad."""
     return None if output.value is None or output.status == "bad" else float(f"{output.value:.7g}")
 
@@ -268,7 +272,7 @@ def _last_result(found: Sequence[NewestResult], replayed: int | None) -> LastRes
     )
 
 
-def _attention(overview: SensorOverview, deployed: DeploymentStatus) -> int:
+def _attention_rating(overview: SensorOverview, deployed: DeploymentStatus) -> int:
     """Rates how urgently a sensor needs a look, by its model or its worst shown batch."""
     newest, others = overview.estimate, overview.other_batches
     statuses = {one.status for one in (newest, *(batch.estimate for batch in others)) if one}

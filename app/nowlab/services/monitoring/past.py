@@ -84,11 +84,11 @@ def read_past(
             )
         limit = min(MAX_SAMPLES, MAX_CELLS // layout.width)
         samples = sensor.reader(connection).last(EARLIEST, sensor.last_sample or LATEST, limit)
-        stored, excluded, crowded = _labels(connection, sensor)
+        stored, excluded, crowded = _results_and_exclusions(connection, sensor)
         by_sensor, upstream = {"": stored}, {}
         for link in layout.all_upstream:
             other = context.sensor(connection, link.name)
-            by_sensor[link.name], periods, _ = _labels(connection, other)
+            by_sensor[link.name], periods, _ = _results_and_exclusions(connection, other)
             upstream[link.name] = UpstreamSensor(link.name, other.settings, periods)
         values = samples.values[:, list(layout.all_inputs.values())]
         by_code = texts.look_up(connection, np.unique(values[values >= LEAST_CODE]).tolist())
@@ -145,7 +145,7 @@ def read_past(
     return Past(name, sensor.settings, load, excluded, studies, confirmed), keep
 
 
-def _labels(
+def _results_and_exclusions(
     connection: Connection, sensor: Sensor
 ) -> tuple[list[StoredResult], list[ExclusionRequest], bool]:
     """Returns the results to replay, the exclusions, and whether older results were left out.
@@ -157,7 +157,7 @@ def _labels(
     sound = [one for one in stored if one.key not in faulted]  # the replay has no classifier
     excluded = Excluded.load(connection, sensor)
     sound += _analysers_results(connection, sensor, excluded)
-    return sound, _exclusions(sensor, excluded), len(stored) == MAX_RESULTS
+    return sound, _exclusion_requests(sensor, excluded), len(stored) == MAX_RESULTS
 
 
 def _analysers_results(
@@ -176,7 +176,7 @@ def _analysers_results(
     return [result for result in found if result.key not in left_out]
 
 
-def _exclusions(sensor: Sensor, excluded: Excluded) -> list[ExclusionRequest]:
+def _exclusion_requests(sensor: Sensor, excluded: Excluded) -> list[ExclusionRequest]:
     """Returns the sensor's exclusions as requests, without those of tags it no longer reads."""
     layout, target = sensor.layout, sensor.settings.target_key
     names = {tag_key(name): name for name in (*layout.inputs, *layout.spectra)}

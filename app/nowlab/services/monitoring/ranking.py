@@ -20,7 +20,7 @@ from nowlab.services.monitoring.attention import (
     model_attention,
     output_attention,
 )
-from nowlab.services.monitoring.freshness import HABIT, judged, least_patience, patience
+from nowlab.services.monitoring.freshness import HABIT, classify_age, least_stale_after, patience
 from nowlab_models.data import DEFAULT_METHOD
 from nowlab_storage.estimates import latest, site_wide
 from nowlab_storage.estimates.site_wide import Beat, SensorPulse
@@ -74,16 +74,16 @@ class SiteRanking:
         """
         with self._lock:
             if len(self._last) <= LARGE_SITE or time.monotonic() - self._taken > KEPT_SECONDS:
-                pulses = site_wide.pulses(connection, HABIT + 1)
-                self._update_standings(connection, pulses)
-                self._update_rhythms(connection, pulses, present)
+                pulses = site_wide.sensor_summaries(connection, HABIT + 1)
+                self._update_model_ratings(connection, pulses)
+                self._update_stale_times(connection, pulses, present)
                 known = (one for one in pulses if one.id in self._standings)
-                ranked = [self._ranked(one, present, examine) for one in known]
+                ranked = [self._rating_and_search_text(one, present, examine) for one in known]
                 self._last = sorted(ranked, key=lambda one: (-one.attention, one.name))
                 self._taken = time.monotonic()
             return self._last
 
-    def _ranked(
+    def _rating_and_search_text(
         self, pulse: SensorPulse, present: int, examine: Callable[[str], int]
     ) -> RankedSensor:
         """Returns a sensor's attention rating and search text, from the caches or by `examine`."""
@@ -94,13 +94,13 @@ class SiteRanking:
         elif newest is None or standing.by_batch:
             attention = examine(pulse.name)
         else:
-            fresh = judged(newest, rhythm.patience, present)
+            fresh = classify_age(newest, rhythm.patience, present)
             attention = output_attention(fresh, (newest.status,), newest.faulty, ahead)
         text = f"{pulse.name} {standing.target} {pulse.asset or ''}".casefold()
         return RankedSensor(max(attention, standing.attention), pulse.name, text)
 
-    def _update_standings(self, connection: Connection, pulses: Sequence[SensorPulse]) -> None:
-        """Refreshes each changed sensor's cached standing: its target, and its model's urgency."""
+    def _update_model_ratings(self, connection: Connection, pulses: Sequence[SensorPulse]) -> None:
+        """Refreshes each changed sensor's cached target, and how much its model needs a look."""
         kept, moved = {}, {}
         for pulse in pulses:
             known = self._standings.get(pulse.id)
@@ -109,7 +109,7 @@ class SiteRanking:
             else:
                 moved[pulse.id] = None if pulse.due else pulse.revisions
         statuses = latest.deployment_statuses(connection, ids := list(moved))
-        suspected = site_wide.suspected(connection, ids, RECENT_RESULTS)
+        suspected = site_wide.with_recent_suspects(connection, ids, RECENT_RESULTS)
         for sensor_id, settings in site_wide.settings(connection, ids).items():
             target = settings.get("target") or ""
             target = target if isinstance(target, str) else target["name"]
@@ -119,7 +119,7 @@ class SiteRanking:
             kept[sensor_id] = _Standing(moved[sensor_id], target, by_batch, attention)
         self._standings = kept
 
-    def _update_rhythms(
+    def _update_stale_times(
         self, connection: Connection, pulses: Sequence[SensorPulse], present: int
     ) -> None:
         """Refreshes each sensor's cached newest output, and the time after which that is stale.
@@ -131,14 +131,16 @@ class SiteRanking:
         for pulse in pulses:
             known = self._rhythms.get(pulse.id)
             if known is None or known.tail != pulse.tail:
-                beats = site_wide.beats(pulse.tail)
+                beats = site_wide.parse_last_outputs(pulse.tail)
                 newest = beats[-1] if beats else None
-                known = _Rhythm(pulse.tail, newest, least_patience(beats), exact=False)
+                known = _Rhythm(pulse.tail, newest, least_stale_after(beats), exact=False)
             kept[pulse.id] = known
             last = None if known.exact else known.newest
-            if last and judged(last, known.patience, present) != "live":
+            if last and classify_age(last, known.patience, present) != "live":
                 doubtful.append(pulse.id)
-        for sensor_id, tail in site_wide.tails(connection, doubtful, RECENT_ESTIMATES).items():
-            exact = patience(site_wide.beats(tail))
+        for sensor_id, tail in site_wide.last_outputs_texts(
+            connection, doubtful, RECENT_ESTIMATES
+        ).items():
+            exact = patience(site_wide.parse_last_outputs(tail))
             kept[sensor_id] = kept[sensor_id]._replace(patience=exact, exact=True)
         self._rhythms = kept

@@ -33,11 +33,13 @@ def get_spectra(context: ServiceContext, name: str) -> SpectrumList:
         end = sensor.last_sample or LATEST
         newest = sensor.reader(connection).last(EARLIEST, end, SEARCHED_SAMPLES)
     model = choice.loaded and ModelName(method=choice.method, version=choice.loaded.version.version)
-    spectra = [_view(sensor, one, newest, choice) for one in sensor.layout.spectra]
+    spectra = [_spectrum_view(sensor, one, newest, choice) for one in sensor.layout.spectra]
     return SpectrumList(sensor=name, model=model, spectra=spectra)
 
 
-def _view(sensor: Sensor, name: str, newest: SampleSet, choice: Choice[Regressor]) -> SpectrumView:
+def _spectrum_view(
+    sensor: Sensor, name: str, newest: SampleSet, choice: Choice[Regressor]
+) -> SpectrumView:
     """Returns one spectrum's newest scan, with the model's usual band and regions if it has any."""
     channels, tag = sensor.layout.spectra[name], sensor.settings.input_tag(name)
     slots = [sensor.layout.inputs[one] for one in channels]
@@ -56,11 +58,11 @@ def _view(sensor: Sensor, name: str, newest: SampleSet, choice: Choice[Regressor
         with suppress(NotApplicableError):
             usual = choice.loaded.model.usual_scan(name, choice.method)
             view.low, view.high = usual.low.tolist(), usual.high.tolist()
-            view.regions = regions(usual.influence)
+            view.regions = influential_regions(usual.influence)
     return view
 
 
-def regions(influence: Floats) -> list[SpectrumRegion]:
+def influential_regions(influence: Floats) -> list[SpectrumRegion]:
     """Returns the runs of channels with far more than the mean influence, the largest share first.
 
     Influence is squared and smoothed first. At most MOST_REGIONS runs are returned.

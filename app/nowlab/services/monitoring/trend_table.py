@@ -54,20 +54,20 @@ def trend_table(context: ServiceContext, name: str, query: TrendQuery) -> Iterat
     names = [tag.name for tag in tags]
 
     items: Iterable[Item] = heapq.merge(
-        _estimates(context, name, start, end),
-        _results(context, sensor, first, last),
-        _samples(context, sensor, tags, first, last) if tags else (),
+        _read_estimates(context, name, start, end),
+        _read_results(context, sensor, first, last),
+        _read_samples(context, sensor, tags, first, last) if tags else (),
         key=attrgetter("time"),
     )
     rows = (
         in_zone([time, *row], sensor.layout.zone)
         for time, same in groupby(items, attrgetter("time"))
-        for row in _rows_of_moment(list(same), names, sensor.settings.batch is not None)
+        for row in _rows_at_time(list(same), names, sensor.settings.batch is not None)
     )
     return chain([["time", "batch", *_ESTIMATE, *_RESULT, *names]], rows)
 
 
-def _estimates(
+def _read_estimates(
     context: ServiceContext, name: str, start: datetime | None, end: datetime
 ) -> Iterator[EstimateView]:
     """Yields the sensor's own served estimates in a range, reading a page at a time."""
@@ -78,7 +78,7 @@ def _estimates(
         start = page.next
 
 
-def _results(
+def _read_results(
     context: ServiceContext, sensor: Sensor, start: int, end: int
 ) -> Iterator[ComparedResult]:
     """Yields a range's results, each with its served estimate, reading a page at a time.
@@ -97,7 +97,7 @@ def _results(
         following = found[-1].drawn + 1
 
 
-def _samples(
+def _read_samples(
     context: ServiceContext, sensor: Sensor, tags: list[DrawnTag], start: int, end: int
 ) -> Iterator[SampleView]:
     """Yields a range's samples with only the values of `tags`, reading a page at a time."""
@@ -115,12 +115,12 @@ def _samples(
         start = last + 1
 
 
-def _rows_of_moment(items: list[Item], tags: list[str], by_batch: bool) -> Iterator[list[Any]]:
+def _rows_at_time(items: list[Item], tags: list[str], by_batch: bool) -> Iterator[list[Any]]:
     """Yields the rows of one time. An estimate, a result and a sample of one batch share a row."""
     for batch in sorted({one.batch for one in items}) if by_batch else [None]:
         own = [one for one in items if batch in (None, one.batch)]
-        estimates = [_estimate(one) for one in own if isinstance(one, EstimateView)]
-        results = [_result(one) for one in own if isinstance(one, ComparedResult)]
+        estimates = [_estimate_cells(one) for one in own if isinstance(one, EstimateView)]
+        results = [_result_cells(one) for one in own if isinstance(one, ComparedResult)]
         samples = [one.values for one in own if isinstance(one, SampleView)]
         nothing: Mapping[str, Any] = {}
         for estimate, result, sample in zip_longest(estimates, results, samples, fillvalue=nothing):
@@ -128,13 +128,13 @@ def _rows_of_moment(items: list[Item], tags: list[str], by_batch: bool) -> Itera
             yield [own[0].batch, *cells]
 
 
-def _estimate(one: EstimateView) -> dict[str, Any]:
+def _estimate_cells(one: EstimateView) -> dict[str, Any]:
     """Returns an estimate's cells in the trend's CSV, with its reasons joined into one text."""
     reasons = " ".join(reason.message for reason in one.reasons)
     return dict(one) | {"estimate": one.value, "reasons": reasons, "version": one.model.version}
 
 
-def _result(one: ComparedResult) -> dict[str, Any]:
+def _result_cells(one: ComparedResult) -> dict[str, Any]:
     """Returns a lab result's cells in the trend's CSV."""
     value = f"{one.qualifier}{one.value!r}" if one.qualifier else one.value
     return {

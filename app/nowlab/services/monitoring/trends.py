@@ -55,10 +55,10 @@ def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
             start=to_datetime(start),
             end=to_datetime(end),
             bucket=width / SECOND,
-            estimates=_estimates(buckets, sensor.layout.specs.declared),
+            estimates=_estimate_envelope(buckets, sensor.layout.specs.declared),
             sampled=sampled,
             labels=marks.lab_dots(connection, sensor, start, end, width),
-            changes=_changes(connection, sensor, buckets),
+            changes=_model_change_marks(connection, sensor, buckets),
             faults=marks.fault_ranges(connection, sensor, start, end),
             exclusions=marks.excluded_periods(connection, sensor, start, end),
             spec=marks.spec_envelope(sensor, read[grade] if grade else None, start, end),
@@ -70,7 +70,7 @@ def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
                 else read[name].envelope()
                 for name, tag in asked.items()
             },
-            bias=_bias(buckets) if query.bias else None,
+            bias=_bias_envelope(buckets) if query.bias else None,
             first=None if first is None else to_datetime(first),
         )
 
@@ -121,7 +121,7 @@ def _first_time(connection: Connection, sensor: Sensor) -> int | None:
     return min([*samples, *(result.drawn for result in results)], default=None)
 
 
-def _estimates(buckets: Sequence[Bucket], has_spec: bool) -> EstimateEnvelope:
+def _estimate_envelope(buckets: Sequence[Bucket], has_spec: bool) -> EstimateEnvelope:
     """Converts time buckets of estimates to the API's columns, with `off_spec` if `has_spec`."""
     copied = "low", "high", "lower", "upper", "fault", "version", *["off_spec"] * has_spec
     return EstimateEnvelope.model_validate(
@@ -129,27 +129,27 @@ def _estimates(buckets: Sequence[Bucket], has_spec: bool) -> EstimateEnvelope:
         | {
             "times": [to_datetime(bucket.last_time) for bucket in buckets],
             "status": [STATUSES[bucket.severity] for bucket in buckets],
-            "batch": _batches(buckets),
+            "batch": _batch_ids(buckets),
         }
     )
 
 
-def _bias(buckets: Sequence[Bucket]) -> Envelope:
+def _bias_envelope(buckets: Sequence[Bucket]) -> Envelope:
     """Returns the lowest and highest served bias in each time bucket."""
     return Envelope(
         times=[to_datetime(bucket.last_time) for bucket in buckets],
         low=[bucket.least_bias for bucket in buckets],
         high=[bucket.most_bias for bucket in buckets],
-        batch=_batches(buckets),
+        batch=_batch_ids(buckets),
     )
 
 
-def _batches(buckets: Sequence[Bucket]) -> list[str]:
+def _batch_ids(buckets: Sequence[Bucket]) -> list[str]:
     """Returns each bucket's batch id, or an empty list if the buckets are not by batch."""
     return [bucket.batch for bucket in buckets if bucket.batch is not None]
 
 
-def _changes(
+def _model_change_marks(
     connection: Connection, sensor: Sensor, buckets: Sequence[Bucket]
 ) -> list[ModelChange]:
     """Returns the model changes to mark on a trend, each at the first bucket served after it.
@@ -170,11 +170,11 @@ def _changes(
             version=event.detail.get("version"),
         )
         for event, at in zip(events, places, strict=True)
-        if _changed_estimate(sensor, event, buckets[at : at + 2])
+        if _affects_estimate(sensor, event, buckets[at : at + 2])
     ]
 
 
-def _changed_estimate(sensor: Sensor, event: AuditEntry, following: Sequence[Bucket]) -> bool:
+def _affects_estimate(sensor: Sensor, event: AuditEntry, following: Sequence[Bucket]) -> bool:
     """Says whether an event in the audit log changed the served estimate.
 
     Another method's event does not count. Nor does the training of a version, such as a shadow,

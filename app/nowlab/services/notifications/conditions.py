@@ -86,17 +86,18 @@ class _SensorCheck:
         """Adds trouble if the newest estimates are stale, bad, off spec, or show a fault."""
         newest = overview.estimate
         if newest is None:
-            self._undecided("bad", "off_spec", "fault")
+            self._leave_unjudged("bad", "off_spec", "fault")
         elif overview.freshness == "stale":
-            detail = f"Its last estimate was served at {self._local(to_micros(newest.served_at))}."
+            when = self._time_text(to_micros(newest.served_at))
+            detail = f"Its last estimate was served at {when}."
             if _is_stopped(newest):
                 detail += " The plant was stopped then, and its restart would go unseen."
-            self._add_paced("bad", "stale", detail)
-            self._undecided("off_spec", "fault")
+            self._add_with_off_delay("bad", "stale", detail)
+            self._leave_unjudged("off_spec", "fault")
         else:
             running = [one.estimate for one in overview.other_batches if one.freshness != "stale"]
             for estimate in (newest, *running):
-                self._estimate(estimate, overview.unit)
+                self._check_estimate(estimate, overview.unit)
 
     def results(self, unit: str) -> None:
         """Adds trouble for each recent lab result that is suspect."""
@@ -104,7 +105,7 @@ class _SensorCheck:
         for one in many_sensors.lab_results(self.connection, own, RECENT_RESULTS)[self.sensor.id]:
             if one.suspect:
                 value = f"{one.qualifier}{one.value:.7g} {unit}".strip()
-                detail = f"{value}, drawn at {self._local(one.drawn)}. {one.suspect}"
+                detail = f"{value}, drawn at {self._time_text(one.drawn)}. {one.suspect}"
                 self._add(
                     "suspect", "suspect lab result", detail, "lab", f"{one.drawn} {one.batch}"
                 )
@@ -124,38 +125,40 @@ class _SensorCheck:
             )
             self._add("shadow", "the shadow is clearly better", detail, "control")
         elif own < serving:
-            self._undecided("shadow")
+            self._leave_unjudged("shadow")
 
-    def _estimate(self, estimate: EstimateView, unit: str) -> None:
+    def _check_estimate(self, estimate: EstimateView, unit: str) -> None:
         """Adds trouble if one estimate is bad, probably off spec, or diagnoses a fault.
 
         The kinds of trouble that it cannot judge, as when the plant is stopped, become undecided.
         """
         if _is_stopped(estimate):
-            self._undecided("bad", "off_spec", "fault")
+            self._leave_unjudged("bad", "off_spec", "fault")
             return
         batch = f"Batch {estimate.batch}: " if estimate.batch else ""
         if estimate.status == "bad":
             causes = [one.message for one in estimate.reasons if one.severity == "bad"]
-            self._add_paced("bad", "bad", batch + " ".join(causes))
-            self._undecided("off_spec", "fault")
+            self._add_with_off_delay("bad", "bad", batch + " ".join(causes))
+            self._leave_unjudged("off_spec", "fault")
             return
         chance = estimate.off_spec or 0.0
         if chance >= PROBABLY_OFF_SPEC:
             value = f"{estimate.value:.4g} {unit}".strip()
             odds = "over 99%" if chance > 0.99 else f"{chance:.0%}"
             detail = f"The estimate is {value} ({estimate.status}), and the chance is {odds}."
-            self._add_paced("off_spec", "probably off spec", batch + detail)
+            self._add_with_off_delay("off_spec", "probably off spec", batch + detail)
         elif chance > BACK_IN_SPEC:
-            self._undecided("off_spec")
+            self._leave_unjudged("off_spec")
         if estimate.fault == "unknown":
-            self._undecided("fault")
+            self._leave_unjudged("fault")
         elif estimate.fault not in (None, "normal"):
             detail = f"The diagnosis is {estimate.fault}."
-            self._add_paced("fault", "fault diagnosed", batch + detail, estimate.fault)
+            self._add_with_off_delay("fault", "fault diagnosed", batch + detail, estimate.fault)
 
-    def _add_paced(self, kind: TroubleKind, says: str, detail: str, which: str = "") -> None:
-        """Adds a trouble that is over only once absent for MISSED_ESTIMATES estimate intervals.
+    def _add_with_off_delay(
+        self, kind: TroubleKind, says: str, detail: str, which: str = ""
+    ) -> None:
+        """Adds a problem that ends only once it is absent for MISSED_ESTIMATES estimate intervals.
 
         `says` is the headline, and `which` tells apart a sensor's troubles of one kind.
         """
@@ -174,11 +177,11 @@ class _SensorCheck:
         wording = Wording(says, detail, tab, sensor.id, sensor.name, sensor.settings.timezone)
         self.found.troubles.append(Trouble(kind, f"{sensor.id} {which}", wording, quiet))
 
-    def _undecided(self, *kinds: TroubleKind) -> None:
-        """Notes that these kinds of trouble cannot be judged now, so their episodes stay open."""
+    def _leave_unjudged(self, *kinds: TroubleKind) -> None:
+        """Notes that these kinds of problem cannot be judged now, so their alerts stay open."""
         self.found.undecided.update((kind, self.sensor.id) for kind in kinds)
 
-    def _local(self, instant: int) -> str:
+    def _time_text(self, instant: int) -> str:
         """Formats an instant as text in the sensor's time zone."""
         return local_text(instant, self.sensor.layout.zone)
 

@@ -34,7 +34,7 @@ class Subscription:
 def advance(
     database: Database, subscription: Subscription, found: SiteSurvey, elapsed: float
 ) -> None:
-    """Updates a receiver's stored episodes of trouble from a survey: adds, opens and ends them.
+    """Updates a receiver's stored alerts from a check of the site: adds, raises and ends them.
 
     `elapsed` is the seconds since the last survey. Only surveyed time counts, so an outage of
     nowlab neither opens nor closes an episode. An episode that ends before it has opened is dropped
@@ -47,16 +47,18 @@ def advance(
     for before in stored:
         trouble = present.pop((before.kind, before.subject), None)
         if trouble:
-            after = _seen(before, trouble, subscription, elapsed)
+            after = _with_trouble_present(before, trouble, subscription, elapsed)
         else:
-            after = _unseen(before, found, subscription, elapsed)
-        after = _renamed(after, found)
+            after = _with_trouble_absent(before, found, subscription, elapsed)
+        after = _with_present_name(after, found)
         if after.ended_at and not after.opened:
             dropped.append(after)
         elif after != before:
             changed.append(after)
     begun = [
-        _seen(Episode(one.kind, one.subject, one.wording, now()), one, subscription, 0.0)
+        _with_trouble_present(
+            Episode(one.kind, one.subject, one.wording, now()), one, subscription, 0.0
+        )
         for one in present.values()
         if subscription.wants(one)
     ]
@@ -67,8 +69,10 @@ def advance(
             episodes.add(connection, subscription.receiver, begun)
 
 
-def _seen(episode: Episode, trouble: Trouble, wanted: Subscription, elapsed: float) -> Episode:
-    """Returns the episode updated for a survey that found its trouble still present.
+def _with_trouble_present(
+    episode: Episode, trouble: Trouble, wanted: Subscription, elapsed: float
+) -> Episode:
+    """Returns an alert's record, updated for a check that found its problem still present.
 
     `elapsed` is added to its time present, and it opens once that reaches `wanted.after`.
     """
@@ -84,8 +88,10 @@ def _seen(episode: Episode, trouble: Trouble, wanted: Subscription, elapsed: flo
     )
 
 
-def _unseen(episode: Episode, found: SiteSurvey, wanted: Subscription, elapsed: float) -> Episode:
-    """Returns the episode updated for a survey that did not find its trouble.
+def _with_trouble_absent(
+    episode: Episode, found: SiteSurvey, wanted: Subscription, elapsed: float
+) -> Episode:
+    """Returns an alert's record, updated for a check that did not find its problem.
 
     The episode ends once the trouble has been absent for long enough, or at once if its sensor was
     deleted. An open episode stays open while the survey cannot judge its kind of trouble.
@@ -101,7 +107,7 @@ def _unseen(episode: Episode, found: SiteSurvey, wanted: Subscription, elapsed: 
     return episode._replace(ended_at=now() - round(absent_for * SECOND))
 
 
-def _renamed(episode: Episode, found: SiteSurvey) -> Episode:
-    """Returns the episode with its sensor's present name."""
+def _with_present_name(episode: Episode, found: SiteSurvey) -> Episode:
+    """Returns an alert's record with its sensor's present name."""
     name = found.sensor_names.get(episode.wording.sensor_id or 0, episode.wording.sensor)
     return episode._replace(wording=episode.wording._replace(sensor=name))

@@ -29,44 +29,48 @@ TEST_LETTER = Letter("[nowlab] Test", "Notifications from nowlab reach you.", al
 
 
 def compose(due: Sequence[Episode], console: str) -> Letter:
-    """Writes one notification about these episodes: open ones first, and grouped by kind.
+    """Writes one notification about these alerts: ongoing ones first, and grouped by kind.
 
     `console` is the console's address, which ends in a slash.
     """
-    groups = groupby(sorted(due, key=_rank), _rank)
+    groups = groupby(sorted(due, key=_sort_key), _sort_key)
     paragraphs = (text for _, alike in groups for text in _paragraphs(list(alike), console))
     over = sum(bool(one.ended_at) for one in due)
     counts = {"new": len(due) - over, "over": over}
     title = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
-    title = _headline(min(due, key=_rank)) + (f" (in all, {title})" if len(due) > 1 else "")
+    title = _headline(min(due, key=_sort_key)) + (f" (in all, {title})" if len(due) > 1 else "")
     title = _one_line(_MARKUP.sub(" ", title))
     return Letter(f"[nowlab] {title}", "\n\n".join(paragraphs), over == len(due))
 
 
-def _rank(episode: Episode) -> tuple[bool, int]:
-    """Returns the sort key that puts open episodes first, and then goes by kind."""
+def _sort_key(episode: Episode) -> tuple[bool, int]:
+    """Returns the sort key that puts ongoing alerts first, and then goes by kind."""
     return bool(episode.ended_at), _KINDS.index(episode.kind)
 
 
 def _paragraphs(alike: Sequence[Episode], console: str) -> Iterator[str]:
-    """Yields a paragraph for each of the first episodes of a kind, and a count of the rest."""
+    """Yields a paragraph for each of the first alerts of a kind, and a count of the rest."""
     for one in alike[:LISTED]:
         detail = one.wording.detail[:MAX_DETAIL_LENGTH]
-        lines = _headline(one), _period(one), f"At its start: {detail}" if one.ended_at else detail
-        yield "\n".join([*map(_one_line, lines), _link(one.wording, console)])
+        lines = (
+            _headline(one),
+            _period_sentence(one),
+            f"At its start: {detail}" if one.ended_at else detail,
+        )
+        yield "\n".join([*map(_one_line, lines), _console_url(one.wording, console)])
     if more := len(alike[LISTED:]):
         yield f"And {more} more like these.\n{console}"
 
 
 def _headline(episode: Episode) -> str:
-    """Returns an episode's headline, as "SENSOR: trouble", after "Over: " if it has ended."""
+    """Returns an alert's headline, as "SENSOR: problem", after "Over: " if it has ended."""
     wording = episode.wording
     headline = wording.says if wording.sensor is None else f"{wording.sensor}: {wording.says}"
     return f"Over: {headline}" if episode.ended_at else headline
 
 
-def _period(episode: Episode) -> str:
-    """Returns a sentence on when an episode began and ended, in its sensor's time zone."""
+def _period_sentence(episode: Episode) -> str:
+    """Returns a sentence on when an alert began and ended, in its sensor's time zone."""
     zone = ZoneInfo(episode.wording.timezone)
     began = local_text(episode.began_at, zone)
     if not episode.ended_at:
@@ -75,7 +79,7 @@ def _period(episode: Episode) -> str:
     return f"It lasted from {began} to {local_text(episode.ended_at, zone)}{ending}."
 
 
-def _link(wording: Wording, console: str) -> str:
+def _console_url(wording: Wording, console: str) -> str:
     """Returns the URL of the console's page for a trouble, or its home for a deleted sensor."""
     if wording.deleted:
         return console

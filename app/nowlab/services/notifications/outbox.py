@@ -20,23 +20,23 @@ class Outbox:
         self._unrecorded: Sequence[Episode] = ()  # sent just as the database went away
 
     def deliver(self, send: Callable[[Letter], None]) -> bool:
-        """Sends one message about all episodes not yet notified, and says if there were any.
+        """Sends one message about all alerts not yet notified, and says if there were any.
 
         The episodes are then recorded as sent. If `send` raises, they stay due for the next call.
         """
         if self._unrecorded:
-            self._record()
-        if not (due := self._claim()):
+            self._record_delivery()
+        if not (due := self._claim_due_episodes()):
             return False
         try:
             send(compose(due, self._console))
             self._unrecorded = due
         finally:
-            self._record()
+            self._record_delivery()
         return True
 
-    def _claim(self) -> list[Episode]:
-        """Takes the lease for sending, and returns the episodes that are due a notification.
+    def _claim_due_episodes(self) -> list[Episode]:
+        """Takes the sole right to send to this receiver, and returns the alerts that are due.
 
         The list is empty if none is due, or if another replica has the lease.
         """
@@ -50,8 +50,8 @@ class Outbox:
                 leases.release(connection, *self._lease)
             return due
 
-    def _record(self) -> None:
-        """Marks the episodes just sent as delivered in the database, and releases the lease."""
+    def _record_delivery(self) -> None:
+        """Marks the alerts just sent as delivered, and gives up the right to send."""
         with self._database.write() as connection:
             episodes.record_delivery(connection, self._unrecorded)
             leases.release(connection, *self._lease)

@@ -15,7 +15,7 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.services.labels import training_labels
 from nowlab.services.labels.result_windows import TrainingResults
 from nowlab.services.provenance import stretches
-from nowlab.services.provenance.earlier import WindowRecord, questionable
+from nowlab.services.provenance.earlier import WindowRecord, possibly_withdrawn
 from nowlab.services.provenance.fingerprints import (
     listed_fingerprints,
     withdrawn_fault_labels,
@@ -89,20 +89,23 @@ class Changes:
     def labels(self) -> bool:
         """Says whether the labels that the version learned have changed. New ones do not count."""
         if METHODS[self.version.method].classifies:
-            return self._differ(training_labels.usable_fault_labels(self._connection, self._sensor))
+            return self._labels_differ(
+                training_labels.usable_fault_labels(self._connection, self._sensor)
+            )
         window = self.comparison.results.window(self._config.target_range)
-        return self._differ(window.results) or self._window.differs_from(window)
+        return self._labels_differ(window.results) or self._window_record.differs_from(window)
 
     @cached_property
     def results(self) -> list[LabResult]:
         """Lists today's usable results, from where the version's training window began."""
-        return self.comparison.results.newest(self._config.target_range, self._window.place)
+        return self.comparison.results.newest(self._config.target_range, self._window_record.place)
 
     @property
     def window_moved_on(self) -> bool:
         """Says whether the training window has moved past some of the version's results."""
         return (
-            self.comparison.results.window(self._config.target_range).before > self._window.before
+            self.comparison.results.window(self._config.target_range).before
+            > self._window_record.before
         )
 
     @property
@@ -111,7 +114,7 @@ class Changes:
         return self._other_asset is not None or self._sample_check.outdated
 
     def check_samples(self) -> SampleCheck:
-        """Returns whether the version's samples are outdated or withdrawn, checking if needed.
+        """Checks whether the version's training samples have since been added to, or corrected.
 
         A new finding also goes into `comparison.checked`, for a job to store.
         """
@@ -125,7 +128,7 @@ class Changes:
 
     @cached_property
     def withdrawn(self) -> str | None:
-        """Describes the version's training data that have since been withdrawn, or returns None.
+        """Describes the version's training data since corrected, removed or excluded, or None.
 
         The phrase names retracted or corrected labels, and replaced, removed or excluded readings.
         """
@@ -134,7 +137,9 @@ class Changes:
         found = list(self._withdrawn_labels())
         if (time := self._sample_check.withdrawn_at) is not None:
             found.insert(0, f"readings up to {to_iso(time)}, since replaced, removed or excluded")
-        least = "at least " * bool(self._window.before)  # not all the earlier ones are examined
+        least = "at least " * bool(
+            self._window_record.before
+        )  # not all the earlier ones are examined
         more = f", and {least}{len(found) - NAMED} more" if found[NAMED:] else ""
         return ", and ".join(found[:NAMED]) + more or None
 
@@ -151,12 +156,12 @@ class Changes:
         return TrainingConfig(**self.version.config)
 
     @cached_property
-    def _window(self) -> WindowRecord:
+    def _window_record(self) -> WindowRecord:
         """Returns the record of where the version's training window of lab results lay."""
         return WindowRecord.of(self.version)
 
     @cached_property
-    def _source(self) -> Sensor | None:
+    def _source_sensor(self) -> Sensor | None:
         """Returns the sensor that the version transferred from, or None if there is none now."""
         name = self._config.source
         return Sensor.find(self._connection, name) if name else None
@@ -167,7 +172,7 @@ class Changes:
         then: str | None = self.version.settings.get("asset")
         return None if then == self._sensor.settings.asset else then
 
-    def _differ(self, labels: Sequence[LabResult] | Sequence[FaultLabel]) -> bool:
+    def _labels_differ(self, labels: Sequence[LabResult] | Sequence[FaultLabel]) -> bool:
         """Says whether the first `result_count` labels differ from those the version learned."""
         start = labels[: self.version.result_count]
         return training_labels.digest(start) != self.version.result_digest
@@ -180,10 +185,12 @@ class Changes:
                 stored = provenance.fingerprints(connection, version.id)
                 yield from withdrawn_fault_labels(connection, sensor, stored)
             return
-        learned = questionable(connection, sensor, version, self.comparison.results)
-        if self._source or self._differ(self.results):
+        learned = possibly_withdrawn(connection, sensor, version, self.comparison.results)
+        if self._source_sensor or self._labels_differ(self.results):
             learned += listed_fingerprints(provenance.fingerprints(connection, version.id))
-        yield from withdrawn_results(connection, [sensor, *filter(None, [self._source])], learned)
+        yield from withdrawn_results(
+            connection, [sensor, *filter(None, [self._source_sensor])], learned
+        )
 
     @cached_property
     def _last_check(self) -> SampleCheck:
@@ -209,18 +216,20 @@ class Changes:
         if stored is None:  # it is older than their record
             found = SampleCheck(last.outdated or self.history_touched)
         elif last.withdrawn_at is None:
-            learned = stretches.unpacked(stored)
-            found = self._compare(learned[learned["end"] >= since])
+            learned = stretches.unpack_stretches(stored)
+            found = self._compare_checksums(learned[learned["end"] >= since])
             found = found._replace(outdated=found.outdated or last.outdated)
         elif self.comparison.thorough:
-            found = self._compare(stretches.unpacked(stored))  # the change may have been undone
+            found = self._compare_checksums(
+                stretches.unpack_stretches(stored)
+            )  # the change may have been undone
         else:
             return last
         self.comparison.checked[self.version.id] = found
         return found
 
-    def _compare(self, learned: Stretches) -> SampleCheck:
-        """Checks the `learned` checksums against today's samples; says if outdated or withdrawn.
+    def _compare_checksums(self, learned: Stretches) -> SampleCheck:
+        """Compares the `learned` checksums with today's samples, to find additions and corrections.
 
         A difference counts as withdrawn only in a time range where readings were replaced, removed
         or excluded after training. Any other, such as late data, only makes the version outdated,
@@ -234,11 +243,13 @@ class Changes:
         doubted, half = np.sort(learned[touched], order="end"), QUICK_STRETCHES // 2
         if not thorough and len(doubted) > QUICK_STRETCHES:
             doubted = np.delete(doubted, slice(half, -half))  # a change shows where it starts
-        for stretch in stretches.listed(doubted):
+        for stretch in stretches.list_stretches(doubted):
             if not self._is_intact(stretch):
                 last = max(one.end for one in later if one.start <= stretch.end)
                 return SampleCheck(True, min(stretch.end, last))
-        return SampleCheck(thorough and not all(map(self._is_intact, stretches.listed(learned))))
+        return SampleCheck(
+            thorough and not all(map(self._is_intact, stretches.list_stretches(learned)))
+        )
 
     def _is_intact(self, stretch: Stretch) -> bool:
         """Says whether a time range's samples still match their checksum, and caches the answer."""
@@ -256,7 +267,7 @@ class Changes:
     @cached_property
     def _source_history(self) -> History | None:
         """Opens the samples of the transfer's source, or returns None if it or a tag is gone."""
-        source = self._source
+        source = self._source_sensor
         return None if source is None else self._history_of(source, self._config.source_range)
 
     def _history_of(self, sensor: Sensor, span: tuple[int, int]) -> History | None:

@@ -83,10 +83,10 @@ def earlier_fingerprints(results: Sequence[LabResult]) -> bytes:
     return np.array(rows, _FINGERPRINT).tobytes()
 
 
-def questionable(
+def possibly_withdrawn(
     connection: Connection, sensor: Sensor, version: Version, results: TrainingResults
 ) -> list[tuple[int, int]]:
-    """Lists (key, checksum) of learned results, older than the window, that may be withdrawn.
+    """Lists (key, checksum) of old learned results that may since be corrected or excluded.
 
     Those are the results that have been edited or deleted since training, or that lie in an
     excluded or faulty period, if such periods have changed. Each kind is thinned to
@@ -105,8 +105,8 @@ def questionable(
     if deleted:
         kinds.append(~np.isin(learned["key"], edits.keys()))
     if other_periods:
-        kinds += [_overlap(learned, spans) for spans in _periods(connection, sensor)]
-    rows = np.concatenate([_spread(np.flatnonzero(kind)) for kind in kinds])
+        kinds += [_overlap_mask(learned, spans) for spans in _ruled_out_spans(connection, sensor)]
+    rows = np.concatenate([_thin_evenly(np.flatnonzero(kind)) for kind in kinds])
     reader = sensor.reader(connection)
 
     def had_sample(first: int, last: int) -> bool:
@@ -118,7 +118,7 @@ def questionable(
     return [(key, facts) for key, facts, first, last in found if had_sample(first, last)]
 
 
-def _periods(connection: Connection, sensor: Sensor) -> tuple[list[Span], list[Span]]:
+def _ruled_out_spans(connection: Connection, sensor: Sensor) -> tuple[list[Span], list[Span]]:
     """Returns the excluded spans, and the spans in which a fault or an alarm may rule results out.
 
     The second are those of fault labels, and of `normal` labels that have been retracted.
@@ -137,13 +137,13 @@ def _periods(connection: Connection, sensor: Sensor) -> tuple[list[Span], list[S
     return excluded, faulted
 
 
-def _overlap(learned: np.ndarray, spans: list[Span]) -> Bools:
+def _overlap_mask(learned: np.ndarray, spans: list[Span]) -> Bools:
     """Returns a mask of the learned results whose sampling time overlaps one of these spans."""
     starts, ends = np.array(joined_spans(spans), np.int64).reshape(-1, 2).T
     begun = starts.searchsorted(learned["last"], "right")
     return np.asarray(begun > ends.searchsorted(learned["first"]))
 
 
-def _spread(rows: np.ndarray) -> np.ndarray:
+def _thin_evenly(rows: np.ndarray) -> np.ndarray:
     """Thins row numbers evenly to at most EXAMINED_RESULTS, which bounds a request's work."""
     return rows[:: len(rows) // EXAMINED_RESULTS + 1]

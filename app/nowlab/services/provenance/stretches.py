@@ -41,18 +41,18 @@ _STORED = np.dtype(list(zip(Stretch._fields, _FORMATS, strict=True)))
 Stretches = np.ndarray  # of records with the fields of a `Stretch`
 
 
-def unpacked(stored: bytes) -> Stretches:
-    """Reads stored bytes as an array of records with the fields of `Stretch`."""
+def unpack_stretches(stored: bytes) -> Stretches:
+    """Decodes stored bytes into an array of time ranges, each with its samples' checksum."""
     return np.frombuffer(stored, _STORED)
 
 
-def listed(stretches: Stretches) -> list[Stretch]:
+def list_stretches(stretches: Stretches) -> list[Stretch]:
     """Converts an array of stretch records to a list of `Stretch` tuples."""
     return list(map(Stretch._make, stretches.tolist()))
 
 
 def is_intact(history: History, stretch: Stretch) -> bool:
-    """Says whether the samples now in a stretch's time range still match its stored checksum."""
+    """Says whether the samples now in a time range still match the checksum stored for it."""
     pages = _pages(history, stretch.start, stretch.end)
     return sum(int(_checksums(rows).sum()) for *_, rows in pages) % _MODULUS == stretch.checksum
 
@@ -86,7 +86,7 @@ class RecordedHistory:
         """Reads up to `limit` samples from `start` to `end`, and records their checksums."""
         rows = self._history.between(start, end, limit)
         if limit > 0:
-            self._note(start, end if len(rows) < limit else rows.times[-1], rows)
+            self._checksum_new_parts(start, end if len(rows) < limit else rows.times[-1], rows)
         return rows
 
     def before(self, end: float, count: int) -> Rows:
@@ -98,16 +98,18 @@ class RecordedHistory:
         rows = self._history.before(end, count)
         if len(rows) < count:  # samples that come from much further back could not matter
             last = min(end, self._until / SECOND)
-            self._note(rows.times.min(initial=last - count * usual_period(rows.times)), end, rows)
+            self._checksum_new_parts(
+                rows.times.min(initial=last - count * usual_period(rows.times)), end, rows
+            )
         elif len(rows):
-            self._note(rows.times[0], end, rows)
+            self._checksum_new_parts(rows.times[0], end, rows)
         return rows
 
     def batch(self, batch_id: str) -> Rows:
         """Reads one batch's samples, and records checksums of the time range that they span."""
         rows = self._history.batch(batch_id)
         if len(rows):
-            self._note(rows.times[0], rows.times[-1], rows)
+            self._checksum_new_parts(rows.times[0], rows.times[-1], rows)
         return rows
 
     def take_results(self, results: Iterable[LabResult], batches: SampleReader | None) -> None:
@@ -126,7 +128,7 @@ class RecordedHistory:
                 start, end, joined = min(start, span[0]), max(end, span[1]), True
             self._covered.add(start, end)
             for page in _pages(self._history, start, end):
-                self._take(*page, result.key, joined or result.span > 0)
+                self._checksum_range(*page, result.key, joined or result.span > 0)
             if batches:  # no read of a batch says where its samples, or other batches, may yet come
                 self.before(result.drawn, BATCH_LEAD)
 
@@ -145,16 +147,16 @@ class RecordedHistory:
                 size = samples
         return np.array(found, _STORED)
 
-    def _note(self, start: float, end: float, rows: Rows) -> None:
+    def _checksum_new_parts(self, start: float, end: float, rows: Rows) -> None:
         """Records checksums for the parts of a range just read that have none yet."""
         for span in self._covered.add(from_seconds(start), min(from_seconds(end), self._until)):
             if rows.batches is None:
-                self._take(*span, rows)
+                self._checksum_range(*span, rows)
                 continue
             for page in _pages(self._history, *span):  # other batches may share their times
-                self._take(*page)
+                self._checksum_range(*page)
 
-    def _take(
+    def _checksum_range(
         self, start: int, end: int, rows: Rows, key: int = UNLABELED, joined: bool = True
     ) -> None:
         """Records checksums of a time range, one for about every STRETCH_SAMPLES samples.

@@ -36,7 +36,7 @@ def served_gains(
     kept = [one for one in stored if one.loadable and not one.rejected]
     found: list[VersionGains] = []
     for row in evenly(turns, SHOWN_VERSIONS):
-        version = _nearest(kept, row)
+        version = _nearest_kept_version(kept, row)
         if version is None or (found and found[-1].version == version.version):
             continue
         with suppress(ConflictError, NotApplicableError):  # a classifier, or a batch model
@@ -53,7 +53,7 @@ def served_gains(
     return found
 
 
-def _nearest(kept: Sequence[Version], row: OutputRow) -> Version | None:
+def _nearest_kept_version(kept: Sequence[Version], row: OutputRow) -> Version | None:
     """Returns the kept version nearest to the one that served a row, an earlier one if possible."""
     served = row.version or 0
     return min(

@@ -8,7 +8,13 @@ from scipy.special import stdtrit
 
 from nowlab.messages.reports import ChartPoint, ControlLimits, ErrorSummary, LabComparison
 from nowlab.services.labels.accuracy import Accuracy
-from nowlab.services.labels.scoring import ScoredResult, errors_of, lab_alone_of, score, trusted
+from nowlab.services.labels.scoring import (
+    ScoredResult,
+    errors_of,
+    lab_only_baselines_for,
+    score,
+    without_suspects,
+)
 from nowlab_models.core.arrays import Floats
 from nowlab_models.yardstick.lab_alone import LAST_VALUE
 from nowlab_storage.clock import to_datetime
@@ -22,21 +28,21 @@ def against_lab(every: Sequence[ScoredResult]) -> LabComparison | None:
 
     Suspect results are charted, but not scored. Returns None if there is no result to score.
     """
-    if not (compared := trusted(every)):
+    if not (compared := without_suspects(every)):
         return None
     lab, value = np.array([(one.result.value, one.estimate.value) for one in compared], float).T
-    rivals = lab_alone_of(compared)
+    rivals = lab_only_baselines_for(compared)
     good = np.array([one.estimate.status == "good" for one in compared])
     errors, scores = np.array(list(errors_of(every).values())), score(every)
     return LabComparison(
-        sensor=_errors(lab, value),
-        last_lab=_errors(lab, rivals[LAST_VALUE]),
-        lab_alone=_errors(lab, rivals[scores["margin"]["rival"]]),
+        sensor=_error_summary(lab, value),
+        last_lab=_error_summary(lab, rivals[LAST_VALUE]),
+        lab_alone=_error_summary(lab, rivals[scores["margin"]["rival"]]),
         margin=scores["margin"],
         suspects=scores["suspects"],
         coverage=scores["coverage"],
         off_spec=scores.get("off_spec"),
-        good=_errors(lab[good], value[good]) if good.any() else None,
+        good=_error_summary(lab[good], value[good]) if good.any() else None,
         good_coverage=score(list(compress(compared, good)))["coverage"],
         points=[
             ChartPoint(
@@ -48,12 +54,12 @@ def against_lab(every: Sequence[ScoredResult]) -> LabComparison | None:
             )
             for one, error in zip(every, errors.tolist(), strict=True)
         ],
-        limits=_limits(errors),
+        limits=_control_limits(errors),
         longest_run=max(len(list(run)) * bool(sign) for sign, run in groupby(np.sign(errors))),
     )
 
 
-def _errors(lab: Floats, values: Floats) -> ErrorSummary:
+def _error_summary(lab: Floats, values: Floats) -> ErrorSummary:
     """Returns the estimates' RMSE, MAE and mean error, with the mean's 95% margin."""
     accuracy, errors, count = Accuracy.of(lab, values), values - lab, len(lab)
     margin = stdtrit(count - 1, 0.975) * errors.std(ddof=1) / count**0.5 if count > 1 else None
@@ -62,7 +68,7 @@ def _errors(lab: Floats, values: Floats) -> ErrorSummary:
     )
 
 
-def _limits(errors: Floats) -> ControlLimits | None:
+def _control_limits(errors: Floats) -> ControlLimits | None:
     """Returns control limits three standard deviations from the median error.
 
     Returns None for too few errors. The standard deviation comes from the median step between

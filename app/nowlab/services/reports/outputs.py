@@ -60,7 +60,7 @@ class Outputs:
         totals: dict[str, float] = defaultdict(float)
         causes: dict[str, Counter[str]] = defaultdict(Counter)
         tags: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-        parsed = cache(_causes)
+        parsed = cache(_tags_by_reason)
         for row, seconds in zip(self.rows, self.seconds.tolist(), strict=True):
             totals[row.status] += seconds
             for code, named in parsed(row.status, row.reasons).items() if seconds else ():
@@ -71,7 +71,7 @@ class Outputs:
                 status=status,
                 seconds=totals[status],
                 causes=[
-                    Cause(code=code, seconds=seconds, tags=_longest(tags[status, code]))
+                    Cause(code=code, seconds=seconds, tags=_most_blamed_tags(tags[status, code]))
                     for code, seconds in causes[status].most_common()
                 ],
             )
@@ -90,15 +90,15 @@ class Outputs:
 
 
 def read_outputs(connection: Connection, sensor_id: int, start: int, end: int) -> Outputs:
-    """Reads the estimates served in a period, with the seconds that each was the output.
+    """Reads the estimates served in a period, with the seconds for which each was the newest.
 
     If there are too many, short stretches are sampled, and weighted to stand for the whole period.
     """
     most, reader = STRETCHES * STRETCH_ROWS, OutputReader(connection, sensor_id)
-    if sampled := reader.exceed(start, end, most):
-        stretches = list(_spread(reader, start, end))
+    if sampled := reader.has_more_than(start, end, most):
+        stretches = list(_sampled_outputs(reader, start, end))
     else:
-        stretches = [_stretch(reader, start, end, most + 1, end - start)]
+        stretches = [_read_range(reader, start, end, most + 1, end - start)]
     times = [np.array([row.time for row in one.rows], np.int64) for one in stretches]
     seconds = [
         one.weight * _time_as_output(own, patience, one) / SECOND
@@ -108,7 +108,7 @@ def read_outputs(connection: Connection, sensor_id: int, start: int, end: int) -
     return Outputs(rows, np.concatenate(seconds), start, end, sampled)
 
 
-def _spread(reader: OutputReader, start: int, end: int) -> Iterator[_Stretch]:
+def _sampled_outputs(reader: OutputReader, start: int, end: int) -> Iterator[_Stretch]:
     """Yields a sample of outputs from each of STRETCHES equal parts of the period.
 
     Each starts at another offset within its part, so that a daily cycle cannot bias the sample.
@@ -117,10 +117,12 @@ def _spread(reader: OutputReader, start: int, end: int) -> Iterator[_Stretch]:
     for part in range(STRETCHES):
         begins = start + int(width * (part + part * _GOLDEN % 1))
         ends = min(begins + int(width), end)
-        yield _stretch(reader, begins, ends, STRETCH_ROWS, width)
+        yield _read_range(reader, begins, ends, STRETCH_ROWS, width)
 
 
-def _stretch(reader: OutputReader, start: int, end: int, limit: int, stands_for: float) -> _Stretch:
+def _read_range(
+    reader: OutputReader, start: int, end: int, limit: int, stands_for: float
+) -> _Stretch:
     """Reads up to `limit` served estimates of a range, and the last one before the range.
 
     They are returned with a weight, so that they represent a period of `stands_for` microseconds.
@@ -151,7 +153,7 @@ def _silence_limits(times: list[Ints]) -> list[Floats]:
 
 
 def _time_as_output(times: Ints, patience: Floats, stretch: _Stretch) -> Floats:
-    """Returns the microseconds within the stretch for which each estimate was the output.
+    """Returns the microseconds within a time range for which each estimate was the newest.
 
     An estimate lasts until the next one, but no longer than its `patience`.
     """
@@ -159,7 +161,7 @@ def _time_as_output(times: Ints, patience: Floats, stretch: _Stretch) -> Floats:
     return np.asarray(np.maximum(until - np.maximum(times, stretch.start), 0.0))
 
 
-def _causes(status: str, reasons: str) -> dict[str, list[str]]:
+def _tags_by_reason(status: str, reasons: str) -> dict[str, list[str]]:
     """Maps each reason code as severe as `status` to the tags it names. `reasons` is JSON."""
     found: dict[str, list[str]] = {}
     for reason in json.loads(reasons) if status != "good" else ():
@@ -168,6 +170,6 @@ def _causes(status: str, reasons: str) -> dict[str, list[str]]:
     return found
 
 
-def _longest(tags: Counter[str]) -> list[str]:
+def _most_blamed_tags(tags: Counter[str]) -> list[str]:
     """Returns the NAMED_TAGS tags that caused a status for longest. `tags` counts the seconds."""
     return [tag for tag, _ in tags.most_common(NAMED_TAGS)]

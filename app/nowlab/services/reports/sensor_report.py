@@ -14,7 +14,7 @@ from nowlab.messages.trends import Envelope, EstimateEnvelope, LabDot, Trend
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.analysers import analyser_views
 from nowlab.services.labels.exclusions import list_exclusions
-from nowlab.services.labels.scoring import SCORED_RESULTS, compare, trusted
+from nowlab.services.labels.scoring import SCORED_RESULTS, compare, without_suspects
 from nowlab.services.monitoring.downsampling import bucket_width
 from nowlab.services.reports.gain_changes import served_gains
 from nowlab.services.reports.lab_errors import FEWEST_FOR_LIMITS, against_lab
@@ -42,15 +42,15 @@ def read_report(context: ServiceContext, name: str, period: ReportPeriod) -> Sen
     excluded = list_exclusions(context, name)
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
-        start, end = _range(sensor, period)
+        start, end = _report_period(sensor, period)
         # Before its first estimate, and in the future, a sensor is not at fault for having none.
         live = max(start, sensor.state.first_served or end), min(end, now())
         outputs = read_outputs(connection, sensor.id, *live) if live[0] < live[1] else None
         rows = outputs.inside if outputs else []
         results = sensor.results(connection).drawn_between(start, end, MOST_RESULTS, newest=True)
         notes: list[str] = []
-        comparison = _compare(
-            connection, sensor, results, live[0], _most_scored(results, rows), notes
+        comparison = _score_results(
+            connection, sensor, results, live[0], _scored_result_limit(results, rows), notes
         )
         if outputs and outputs.sampled:
             notes.append(
@@ -71,7 +71,7 @@ def read_report(context: ServiceContext, name: str, period: ReportPeriod) -> Sen
             against_lab=comparison,
             statuses=outputs.status_times() if outputs else [],
             diagnoses=outputs.diagnosis_times() if outputs else {},
-            trend=_trend(rows, results, *live) if rows else None,
+            trend=_bucketed_trend(rows, results, *live) if rows else None,
             gains=served_gains(connection, sensor, rows),
             exclusions=[
                 one
@@ -88,7 +88,7 @@ def read_report(context: ServiceContext, name: str, period: ReportPeriod) -> Sen
         )
 
 
-def _range(sensor: Sensor, period: ReportPeriod) -> tuple[int, int]:
+def _report_period(sensor: Sensor, period: ReportPeriod) -> tuple[int, int]:
     """Returns the report's (start, end), and refuses an empty period.
 
     By default it is the 30 days up to now, or up to the last sample if that is older than 30 days.
@@ -106,7 +106,7 @@ def _range(sensor: Sensor, period: ReportPeriod) -> tuple[int, int]:
     return start, end
 
 
-def _most_scored(results: Sequence[StoredResult], rows: Sequence[OutputRow]) -> int:
+def _scored_result_limit(results: Sequence[StoredResult], rows: Sequence[OutputRow]) -> int:
     """Returns how many results to score: fewer for composites, which each take many estimates."""
     gaps = np.diff(np.unique([row.time for row in rows]))
     if not (results and len(gaps)):
@@ -115,7 +115,7 @@ def _most_scored(results: Sequence[StoredResult], rows: Sequence[OutputRow]) -> 
     return max(int(min(MOST_SCORED, MOST_AVERAGED / max(float(averaged), 1))), FEWEST_FOR_LIMITS)
 
 
-def _compare(
+def _score_results(
     connection: Connection,
     sensor: Sensor,
     results: Sequence[StoredResult],
@@ -144,14 +144,14 @@ def _compare(
     store = sensor.results(connection)
     earlier = store.drawn_between(EARLIEST, first - 1, SCORED_RESULTS, newest=True)
     [compared] = compare(connection, sensor, [Origin()], [*earlier, *results], choose).values()
-    if compared and not trusted(compared):
+    if compared and not without_suspects(compared):
         notes.append(
             f"No error is given: all {len(compared)} results with an estimate are suspect."
         )
     return against_lab(compared)
 
 
-def _trend(
+def _bucketed_trend(
     rows: Sequence[OutputRow], results: Sequence[StoredResult], start: int, end: int
 ) -> Trend:
     """Condenses a period's estimates and results into time buckets, for the report's plot."""

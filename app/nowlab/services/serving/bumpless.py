@@ -55,14 +55,17 @@ def step_to(
     `then` is the sensor after the change, and `deployed` its deployments. `unstored` has the
     planned versions that are not in the database yet.
     """
-    if not _is_watched(sensor):
+    if not _has_ever_served(sensor):
         return OutputStep(None)
     present = load_models(connection, sensor)
     planned = load_models(connection, then, present, deployed, unstored)
-    return _step(_output(connection, sensor, present), _output(connection, then, planned))
+    return _output_step(
+        _estimate_without_offset(connection, sensor, present),
+        _estimate_without_offset(connection, then, planned),
+    )
 
 
-def hide(connection: Connection, sensor: Sensor, step: OutputStep | None) -> None:
+def store_fading_offset(connection: Connection, sensor: Sensor, step: OutputStep | None) -> None:
     """Stores a fading output offset that cancels the `step` which a change of model causes.
 
     A step of unknown size clears the offset. Call it in the transaction that changes the model.
@@ -71,7 +74,7 @@ def hide(connection: Connection, sensor: Sensor, step: OutputStep | None) -> Non
         return  # an earlier offset fades on
     fading = None
     if step.size is not None:
-        for time in _newest(connection, sensor).times.tolist():
+        for time in _newest_sample(connection, sensor).times.tolist():
             offset = offset_at(sensors.output_offset(connection, sensor.id), time) - step.size
             fading = {"offset": offset, "start": time, "duration": step.seconds * SECOND}
     sensors.change(connection, sensor.id, output_offset=fading)
@@ -83,20 +86,24 @@ def bumpless_transfer(connection: Connection, sensor: Sensor) -> Iterator[None]:
 
     It estimates the newest sample before and after the block, and yields nothing.
     """
-    present = load_models(connection, sensor) if _is_watched(sensor) else None
-    before = _output(connection, sensor, present) if present else None
+    present = load_models(connection, sensor) if _has_ever_served(sensor) else None
+    before = _estimate_without_offset(connection, sensor, present) if present else None
     yield
     then = Sensor.find(connection, sensor.name) or sensor
-    after = _output(connection, then, load_models(connection, then, present)) if before else None
-    hide(connection, then, _step(before, after))
+    after = (
+        _estimate_without_offset(connection, then, load_models(connection, then, present))
+        if before
+        else None
+    )
+    store_fading_offset(connection, then, _output_step(before, after))
 
 
-def _is_watched(sensor: Sensor) -> bool:
+def _has_ever_served(sensor: Sensor) -> bool:
     """Says whether the sensor has ever served an estimate."""
     return sensor.state.first_served is not None
 
 
-def _step(before: _Output | None, after: _Output | None) -> OutputStep:
+def _output_step(before: _Output | None, after: _Output | None) -> OutputStep:
     """Returns how far the output moves from `before` to `after`, and the seconds to fade that.
 
     The size is None if an output is missing, or their targets differ.
@@ -108,19 +115,21 @@ def _step(before: _Output | None, after: _Output | None) -> OutputStep:
     )
 
 
-def _newest(connection: Connection, sensor: Sensor) -> SampleSet:
+def _newest_sample(connection: Connection, sensor: Sensor) -> SampleSet:
     """Returns the sensor's newest sample, as a set of one sample or none."""
     return sensor.reader(connection).last(EARLIEST, sensor.last_sample or 0, 1)
 
 
-def _output(connection: Connection, sensor: Sensor, models: ModelCache) -> _Output | None:
+def _estimate_without_offset(
+    connection: Connection, sensor: Sensor, models: ModelCache
+) -> _Output | None:
     """Returns the models' estimate of the newest sample, without the fading offset.
 
     It is None for a classifier, with no model or sample, and for a `bad` estimate.
     """
     if sensor.method.classifies:
         return None
-    choice, newest = models.regressor(None), _newest(connection, sensor)
+    choice, newest = models.regressor(None), _newest_sample(connection, sensor)
     if choice.loaded is None or not len(newest):
         return None
     query = inference.ModelQuery(

@@ -10,12 +10,19 @@ from nowlab.errors import InvalidError, NotFoundError
 from nowlab.limits import LIVE_BATCH
 from nowlab.messages.files import ImportQuery, ImportReport
 from nowlab.messages.imports import ImportView
-from nowlab.messages.labels import Label, LabelReceipt, LabelsReport, LabelsRequest
+from nowlab.messages.labels import (
+    Label,
+    LabelReceipt,
+    LabelsReport,
+    LabelsRequest,
+    MatchReport,
+    MatchRequest,
+)
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports, undoing
 from nowlab.services.ingest.file_selection import FileData
-from nowlab.services.labels.posting import enter_labels, post_labels
-from nowlab.services.labels.usage import first_look
+from nowlab.services.labels.posting import enter_labels, match_results, post_labels
+from nowlab.services.labels.usage import evident_unused_reasons
 from nowlab.services.labels.views import state_of
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.model_cache import current_models, take_effect
@@ -29,7 +36,7 @@ def receive_labels(
 
     The receipts say which results are suspect and, for a small request, which are unused and why.
     """
-    _anchor_bias(context, request.sensor)
+    _store_served_bias(context, request.sensor)
     report = post_labels(context, actor, request, based_on)
     models = take_effect(context, request.sensor)
     suspects, explained = models.suspects if models else {}, len(report.labels) <= LIVE_BATCH
@@ -53,7 +60,7 @@ def _complete_receipts(
     """Adds the model's suspicions to the receipts and, if `explained`, why results are unused."""
     stored = sensor.results(connection).find([one.id for one in receipts if one.id])
     of_lab = [one for one in stored.values() if explained and not (one.source or one.retracted)]
-    unused = first_look(connection, sensor, of_lab) if of_lab else {}
+    unused = evident_unused_reasons(connection, sensor, of_lab) if of_lab else {}
     for receipt in receipts:
         if result := stored.get(receipt.id or ""):
             receipt.suspect = result.suspect or suspects.get(result.key)
@@ -73,6 +80,11 @@ def receive_before_job(context: ServiceContext, actor: str, request: LabelsReque
     with context.database.read() as connection:
         held = context.sensor(connection, request.sensor).settings.adapt == "bias"
     return (receive_labels if held else post_labels)(context, actor, request)
+
+
+def match_labels(context: ServiceContext, actor: str, request: MatchRequest) -> MatchReport:
+    """Tells which of a file's lab results are stored already. No model needs an update for it."""
+    return match_results(context, actor, request)
 
 
 def label_new_sensor(
@@ -97,9 +109,9 @@ def import_file(
     allowed: Collection[str] | None = None,
 ) -> ImportReport:
     """Imports a file for a sensor, and updates its serving models with any new lab results."""
-    _anchor_bias(context, name)
+    _store_served_bias(context, name)
     report = imports.import_file(context, actor, name, path, query, allowed)
-    return _with_effect(context, report, {name: report.labels})
+    return _reload_models(context, report, {name: report.labels})
 
 
 def import_into_asset(
@@ -113,16 +125,16 @@ def import_into_asset(
     """Imports a file for an asset, and updates the models of each sensor that got lab results."""
     with suppress(NotFoundError), context.database.read() as connection:
         for sensor in context.sensors_of(connection, context.named_asset(connection, name)):
-            _anchor(context, connection, sensor)
+            _store_bias_by_loading(context, connection, sensor)
     report = imports.import_into_asset(context, actor, name, path, query, allowed)
-    return _with_effect(context, report, report.labels_by_sensor or {})
+    return _reload_models(context, report, report.labels_by_sensor or {})
 
 
 def import_data(context: ServiceContext, actor: str, name: str, load: FileData) -> ImportReport:
     """Imports a parsed file for a sensor, and updates its models with any new lab results."""
-    _anchor_bias(context, name)
+    _store_served_bias(context, name)
     report = imports.import_data(context, actor, name, load)
-    return _with_effect(context, report, {name: report.labels})
+    return _reload_models(context, report, {name: report.labels})
 
 
 def undo_import(
@@ -138,29 +150,29 @@ def undo_import(
     names = found.sensors if found.labels else []
     for name in names:
         with suppress(NotFoundError):
-            _anchor_bias(context, name)
+            _store_served_bias(context, name)
     undone = undoing.undo_import(context, actor, import_id, allowed, based_on)
     for name in names:
         take_effect(context, name)
     return undone
 
 
-def _anchor_bias(context: ServiceContext, name: str) -> None:
+def _store_served_bias(context: ServiceContext, name: str) -> None:
     """Stores the served bias of a sensor with bias limits, before its labels change.
 
     `max_step` then counts from that bias.
     """
     with context.database.read() as connection:
-        _anchor(context, connection, context.sensor(connection, name))
+        _store_bias_by_loading(context, connection, context.sensor(connection, name))
 
 
-def _anchor(context: ServiceContext, connection: Connection, sensor: Sensor) -> None:
+def _store_bias_by_loading(context: ServiceContext, connection: Connection, sensor: Sensor) -> None:
     """Stores the served bias of a sensor with bias limits, by loading its models."""
     if sensor.settings.bias is not None:
         current_models(context, connection, sensor)
 
 
-def _with_effect(
+def _reload_models(
     context: ServiceContext, report: ImportReport, stored: dict[str, int]
 ) -> ImportReport:
     """Reloads the models of each sensor that an import gave results, and returns the report.

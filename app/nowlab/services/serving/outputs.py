@@ -33,7 +33,9 @@ def current_outputs(
     }
     with context.database.read() as connection:
         sensors = context.sensors(connection, names)
-        return gone | {sensor.name: _current(connection, sensor, max_age) for sensor in sensors}
+        return gone | {
+            sensor.name: _current_output(connection, sensor, max_age) for sensor in sensors
+        }
 
 
 def no_output(sensor: str, code: Code, message: str) -> Prediction:
@@ -50,23 +52,23 @@ def no_output(sensor: str, code: Code, message: str) -> Prediction:
     )
 
 
-def _current(connection: Connection, sensor: Sensor, max_age: timedelta) -> Prediction:
+def _current_output(connection: Connection, sensor: Sensor, max_age: timedelta) -> Prediction:
     """Returns one sensor's newest output, or a bad one if none is younger than `max_age`."""
     present = now()
     oldest = present - max_age // MICROSECOND
     end = min(present + MAX_SKEW, sensor.last_sample or 0)  # later samples may have been removed
     recent = served_estimates.control_outputs(connection, sensor.id, oldest, end, RECENT_ANSWERS)
     last = served_estimates.last_control_answers(connection, sensor.id, FAST_SAMPLES)
-    newest = _newest(recent, oldest)
+    newest = _newest_answer(recent, oldest)
     if newest is None:
-        return _stale(connection, sensor, last[0] if last else None, oldest, max_age)
+        return _stale_output(connection, sensor, last[0] if last else None, oldest, max_age)
     output = _as_output(sensor, newest)
     if len(last) == FAST_SAMPLES and all(one.ahead for one in last):
         add_reason(output, clock_checks.ahead(last[0].time - last[0].served_at))
     return output
 
 
-def _newest(recent: list[StoredEstimate], oldest: int) -> StoredEstimate | None:
+def _newest_answer(recent: list[StoredEstimate], oldest: int) -> StoredEstimate | None:
     """Returns the latest answer for the newest sample since `oldest`, or None.
 
     A sample counts as taken at its own time or when it was first answered, whichever is earlier. So
@@ -79,7 +81,7 @@ def _newest(recent: list[StoredEstimate], oldest: int) -> StoredEstimate | None:
     return max(fresh, key=lambda one: (taken[one.time], one.time, one.output_at), default=None)
 
 
-def _stale(
+def _stale_output(
     connection: Connection,
     sensor: Sensor,
     last: StoredEstimate | None,

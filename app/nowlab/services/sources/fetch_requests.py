@@ -51,7 +51,7 @@ def request_fetch(
             raise InvalidError("Its samples need batch ids, which a source lacks.", "sensor")
         wanted = start, end if end < now() else None
         earlier, made = fetch_log.find(connection, asset_id=asset.id), []
-        for source in _chosen(_running_sources(connection), request.source):
+        for source in _chosen_sources(_running_sources(connection), request.source):
             same = [
                 one
                 for one in earlier
@@ -68,7 +68,7 @@ def request_fetch(
         for old in [one for one in earlier if one.actor and one.state != "running"][:-KEPT_FETCHES]:
             fetch_log.remove(connection, old.id)
         running = {one.name for one in _running_sources(connection)}
-    return FetchList(fetches=[_view(one, asset, running) for one in made])
+    return FetchList(fetches=[_fetch_view(one, asset, running) for one in made])
 
 
 def list_fetches(
@@ -77,7 +77,7 @@ def list_fetches(
     """Lists the fetches of a sensor's asset, or of all assets, as far as `allowed` covers them."""
     with context.database.read() as connection:
         own = {"asset_id": context.sensor(connection, sensor).state.asset.id} if sensor else {}
-        return FetchList(fetches=_views(context, connection, allowed, **own))
+        return FetchList(fetches=_fetch_views(context, connection, allowed, **own))
 
 
 def cancel_fetch(
@@ -85,14 +85,14 @@ def cancel_fetch(
 ) -> FetchView:
     """Cancels a running fetch, and returns it. Its samples stay until its import is undone."""
     with context.database.write() as connection:
-        for view in _views(context, connection, None, id=fetch_id):
-            if not _views(context, connection, allowed, id=fetch_id):
+        for view in _fetch_views(context, connection, None, id=fetch_id):
+            if not _fetch_views(context, connection, allowed, id=fetch_id):
                 raise ForbiddenError("This needs a key that covers every sensor that it is for.")
             if view.state == "running":
                 fetch_log.cancel(connection, id=fetch_id)
                 for sensor in view.sensors:
                     audit.record(connection, actor, "history.cancelled", sensor, source=view.source)
-            return _views(context, connection, allowed, id=fetch_id)[0]
+            return _fetch_views(context, connection, allowed, id=fetch_id)[0]
     raise NotFoundError(f"There is no fetch {fetch_id}.", "fetch_id")
 
 
@@ -104,7 +104,7 @@ def _running_sources(connection: Connection) -> list[StoredSource]:
     return [one for one in found if one.connector in alive]
 
 
-def _chosen(sources: list[StoredSource], name: str | None) -> list[str]:
+def _chosen_sources(sources: list[StoredSource], name: str | None) -> list[str]:
     """Returns the names of the sources to fetch from: the named one, or else all that run."""
     names = [one.name for one in sources]
     if not names:
@@ -118,7 +118,7 @@ def _chosen(sources: list[StoredSource], name: str | None) -> list[str]:
     return [name] if name else names
 
 
-def _views(
+def _fetch_views(
     context: ServiceContext, connection: Connection, allowed: Collection[str] | None, **fields: int
 ) -> list[FetchView]:
     """Returns views of the fetches with these `fields`, on the assets that `allowed` covers."""
@@ -126,11 +126,11 @@ def _views(
     for fetch in fetch_log.find(connection, **fields):
         state = assets.get(connection, fetch.asset_id)
         if state and (asset := context.asset(connection, state)).open_to(allowed):
-            views.append(_view(fetch, asset, running))
+            views.append(_fetch_view(fetch, asset, running))
     return views
 
 
-def _view(fetch: StoredFetch, asset: Asset, running: Collection[str]) -> FetchView:
+def _fetch_view(fetch: StoredFetch, asset: Asset, running: Collection[str]) -> FetchView:
     """Returns a fetch as the API shows it, with its progress and the tags not found so far.
 
     `running` names the sources whose connectors run.

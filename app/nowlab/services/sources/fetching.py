@@ -66,7 +66,7 @@ class HistoryFetcher:
         self._unread_since: dict[str, float] = {}  # by address, on the monotonic clock
 
     def step(self) -> Taken | None:
-        """Imports the next piece of history, and returns its counts, or None if no fetch runs.
+        """Imports the next time range of a running fetch; returns its counts, or None if none runs.
 
         If the piece is too large or times out, the next step tries a shorter piece. Any other
         failure is stored with the fetch, and raised.
@@ -97,15 +97,15 @@ class HistoryFetcher:
         raise failure
 
     @property
-    def _most_readings(self) -> int:
-        """Returns how many readings a piece may have.
+    def _piece_limit(self) -> int:
+        """Returns how many readings one step of a fetch may read.
 
         The shortest piece has no limit, or a fetch could never get past it.
         """
         return ROOM * PIECE_READINGS if self._length > SHORTEST_PIECE else LATEST
 
     def _read_piece(self, running: list[StoredFetch]) -> Taken:
-        """Reads the next piece of time for the first of the `running` fetches, and stores it.
+        """Reads the next time range for the first of the `running` fetches, and stores it.
 
         Other fetches that have reached a time within the piece share the read. The next piece's
         length is then set so that it has about PIECE_READINGS.
@@ -128,7 +128,7 @@ class HistoryFetcher:
             and source.zone_for(asset.layout.zone) == zone
         ]
         tags = [tag for _, asset in sharing for tag in asset.layout.fed_tags]
-        readings = source.read(tags, start, end, zone, self._most_readings)
+        readings = source.read(tags, start, end, zone, self._piece_limit)
         with self._database.write() as connection:
             place = ReadingsPlace.load(connection, source.name)
             unread = place.unread(tags, readings) if source.period else {}
@@ -136,9 +136,9 @@ class HistoryFetcher:
                 raise SourceError("The tags that it had before were not found, so the fetch waits.")
             for fetch, asset in sharing:
                 if fetch.actor:
-                    self._wait_for(unread, readings, start, end)
+                    self._raise_if_tags_may_return(unread, readings, start, end)
                 else:  # a backlog must not wait, so the polls fetch unread tags later
-                    place.note_holes(asset, unread, max(fetch.reached, start))
+                    place.note_gaps(asset, unread, max(fetch.reached, start))
             place.note_tags(readings)
             if place.since is not None:  # or a new sensor's polls would go on from a fetched sample
                 place.since |= {one.id: place.since_for(one, source) for _, one in sharing}
@@ -147,7 +147,7 @@ class HistoryFetcher:
         for fetch, asset in sharing:
             span = max(fetch.reached, start), min(end, fetch.end_time or LATEST)
             with suppress(_FetchMovedError):
-                cells, stored = self._store(fetch, asset, readings, span, place)
+                cells, stored = self._import_piece(fetch, asset, readings, span, place)
                 size, count = max(size, cells), count + stored
                 if span[1] in (fetch.end_time, settled):
                     self._finish(fetch._replace(reached=span[1]), asset, settled)
@@ -156,7 +156,7 @@ class HistoryFetcher:
             self._length = min(max(round(fitting), SHORTEST_PIECE), LONGEST_PIECE)
         return Taken(count, readings.bad_counts, readings.problems)
 
-    def _wait_for(
+    def _raise_if_tags_may_return(
         self, unread: dict[str, str], readings: SourceReadings, start: int, end: int
     ) -> None:
         """Raises SourceError while a tag is `unread` but may come back, so the piece is retried.
@@ -173,7 +173,7 @@ class HistoryFetcher:
             hole = f"{address} could not be read from {to_iso(start)} to {to_iso(end)}."
             readings.bad_rows[f"{hole} Fetch that range again."] = np.array([start])
 
-    def _store(
+    def _import_piece(
         self,
         fetch: StoredFetch,
         asset: Asset,
@@ -181,7 +181,7 @@ class HistoryFetcher:
         span: tuple[int, int],
         place: ReadingsPlace,
     ) -> tuple[int, int]:
-        """Imports one fetch's `span` of a piece, and moves the fetch on in the same commit.
+        """Imports the readings of one time `span`, and saves the fetch's progress in that commit.
 
         Returns how many cells the samples have, and how many readings the source gave.
         """
@@ -195,9 +195,9 @@ class HistoryFetcher:
         if earlier is None:
             goes_on = fetch.actor is None or fetch.import_id is not None
             earlier = self._last_stored(asset, start, place) if goes_on else {}
-        known = _after(earlier, reports)
-        tally = _tallied(fetch, readings, reports, span)
-        samples, kept = self._samples(asset, reports, known, span, fetch.replaces)
+        known = _with_earlier_reading(earlier, reports)
+        tally = _add_to_tally(fetch, readings, reports, span)
+        samples, kept = self._reports_as_samples(asset, reports, known, span, fetch.replaces)
         tally["kept_readings"] = tally.get("kept_readings", 0) + kept
 
         def advance(connection: Connection, piece: PendingImport | None) -> None:
@@ -215,7 +215,7 @@ class HistoryFetcher:
 
         if len(samples):
             query = ImportQuery(replace=fetch.replaces, keep_shifted=True, file_name=fetch.source)
-            load = _as_file(samples, [tag.name for tag in known], codes)
+            load = _as_file_data(samples, [tag.name for tag in known], codes)
             context, actor = self._ingest.context, fetch.actor or self._actor
             imports.import_samples(context, actor, asset, load, query, advance)
         else:
@@ -226,7 +226,7 @@ class HistoryFetcher:
         self._last_reports[fetch.id, end, asset.layout.revision] = last
         return samples.values.size, sum(len(one.times) for one in reports.values())
 
-    def _samples(
+    def _reports_as_samples(
         self, asset: Asset, reports: Reports, known: Reports, span: tuple[int, int], replace: bool
     ) -> tuple[SampleSet, int]:
         """Returns the reports as samples, a column per tag of `known`, and a count of conflicts.
@@ -236,7 +236,7 @@ class HistoryFetcher:
         """
         if not known:
             return SampleSet.empty(0), 0
-        most = self._most_readings // asset.layout.width
+        most = self._piece_limit // asset.layout.width
         with self._database.read() as connection:
             stored = asset.reader(connection).first(span[0], span[1] - 1, most + 1)
         times = sample_times(reports, np.unique(stored.times))
@@ -268,12 +268,12 @@ class HistoryFetcher:
         """Marks a fetch as done. If it ran up to the present, the polls take over from it."""
         to_present = asset and fetch.reached < (fetch.end_time or LATEST)
         if asset and to_present and not self._source.period:
-            self._hand_over(asset, min(fetch.reached, settled))
+            self._pass_to_live_ingest(asset, min(fetch.reached, settled))
         with self._database.write() as connection:
             if fetch_log.change(connection, fetch, state="done", error=None) and to_present:
-                self._move_place(connection, *fetch_log.find(connection, id=fetch.id))
+                self._save_poll_position(connection, *fetch_log.find(connection, id=fetch.id))
 
-    def _move_place(self, connection: Connection, fetch: StoredFetch) -> None:
+    def _save_poll_position(self, connection: Connection, fetch: StoredFetch) -> None:
         """Stores that the asset's polls resume just after the newest row that the fetch read.
 
         The fetch's end would not do, since the source may be behind.
@@ -284,7 +284,7 @@ class HistoryFetcher:
             place.since[fetch.asset_id] = fetch.tally["newest"] + 1
             place.save(connection, fetch.source)
 
-    def _hand_over(self, asset: Asset, end: int) -> None:
+    def _pass_to_live_ingest(self, asset: Asset, end: int) -> None:
         """Passes the readings of the last stored sample before `end` to the live ingest, as events.
 
         Live samples can then keep those values until each tag reports again.
@@ -307,7 +307,7 @@ class HistoryFetcher:
         self._ingest.take(self._actor, None, Delivery(1, events, []))
 
 
-def _after(earlier: Reports, reports: Reports) -> Reports:
+def _with_earlier_reading(earlier: Reports, reports: Reports) -> Reports:
     """Returns each tag's readings in `reports`, with the tag's `earlier` reading put in front.
 
     A tag with no reading in either is left out.
@@ -319,10 +319,10 @@ def _after(earlier: Reports, reports: Reports) -> Reports:
     return known
 
 
-def _tallied(
+def _add_to_tally(
     fetch: StoredFetch, readings: SourceReadings, reports: Reports, span: tuple[int, int]
 ) -> dict[str, Any]:
-    """Returns a copy of a fetch's tally with one piece's bad rows, tags and times added."""
+    """Returns a fetch's running totals with one step's bad rows, tags and times added."""
     tally, bad_rows = dict(fetch.tally), Counter(fetch.tally.get("bad_rows", {}))
     bad_rows.update(readings.bad_counts)
     tally["bad_rows"] = dict(bad_rows.most_common(MAX_KINDS_OF_BAD_ROWS))
@@ -334,7 +334,7 @@ def _tallied(
     return tally
 
 
-def _as_file(samples: SampleSet, tags: list[str], codes: TextCodes) -> FileData:
+def _as_file_data(samples: SampleSet, tags: list[str], codes: TextCodes) -> FileData:
     """Wraps samples as the data of a file with no lab results, so that they can be imported."""
     categories = dict.fromkeys(tags[:1], codes)  # all texts are stored alike, whoever's they are
     table = Table(samples.times, tuple(tags), samples.values, categories=categories)

@@ -17,7 +17,7 @@ from nowlab.messages.base import AllRejectedError
 from nowlab.messages.labels import LAB, LabelsRequest
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.import_marks import ENTERED, marks_from
-from nowlab.services.labels.lab_results import sampling
+from nowlab.services.labels.lab_results import end_and_source
 from nowlab.services.labels.lab_values import lab_value
 from nowlab.services.labels.repeats import find_repeats, has_fields
 from nowlab.services.labels.rounded_times import MINUTE, stored_times_of
@@ -115,17 +115,19 @@ class _ResultPlan:
         self._others = [result for result in later if result.id not in ids]
         keys = [result.key for result in (*self._stored.values(), *self._others)]
         self._revisions = store.revisions.find(keys)
-        self._actors = {actors[0], *self._former(actors[1:])}
+        self._actors = {actors[0], *self._former_source_names(actors[1:])}
         self._strangers: dict[int, list[StoredResult]] = defaultdict(list)  # by when drawn
         for result in self._others:
-            if not self._own(result):
+            if not self._own_revisions(result):
                 self._strangers[result.drawn].append(result)
         self._stored_times = stored_times_of(
-            (row.time for row in self._rows if row.time and _is_the_labs(row)),
+            (row.time for row in self._rows if row.time and _is_lab_result(row)),
             (result.drawn for result in later if not result.source),
         )
         self._imported: set[int] = set()  # the keys of results that a file entered
-        if any(self._drawn(row) in self._strangers for row in self._rows if self._is_new(row)):
+        if any(
+            self._stored_time(row) in self._strangers for row in self._rows if self._is_new(row)
+        ):
             for stored in import_log.labels_of_asset(connection, sensor.layout.asset_id):
                 self._imported |= {key for key, one in marks_from(stored).items() if one == ENTERED}
 
@@ -133,12 +135,12 @@ class _ResultPlan:
         """Says whether no stored result has the row's id."""
         return row.id not in self._stored
 
-    def _drawn(self, row: ResultRow) -> int:
+    def _stored_time(self, row: ResultRow) -> int:
         """Returns a row's time, or the stored result's time if they differ only by rounding."""
         time = row.time or 0
-        return self._stored_times.get(time, time) if _is_the_labs(row) else time
+        return self._stored_times.get(time, time) if _is_lab_result(row) else time
 
-    def _former(self, names: Collection[str]) -> set[str]:
+    def _former_source_names(self, names: Collection[str]) -> set[str]:
         """Returns the source's possible former `names` under which a LIMS row was stored."""
         return {
             one.actor
@@ -155,18 +157,20 @@ class _ResultPlan:
         unless the same result is stored under another id. If the rows are `complete`, this source's
         results that have no row are retracted, except old ones that the LIMS has purged.
         """
-        said = {row: self._fields(row) for row in self._rows}
+        said = {row: self._row_fields(row) for row in self._rows}
         new = {
-            row: fields | {"drawn": self._drawn(row)}
+            row: fields | {"drawn": self._stored_time(row)}
             for row, fields in said.items()
             if fields and self._is_new(row)
         }
-        twins = self._take_twins(new)
+        twins = self._match_repeats(new)
         for row, fields in said.items():
             cancelled = row.retracted or not fields
             if result := self._stored.get(row.id):
                 yield from (
-                    self._retraction(result) if cancelled else self._changes(result, row, fields)
+                    self._retraction(result)
+                    if cancelled
+                    else self._correcting_labels(result, row, fields)
                 )
             elif twin := twins.get(row):
                 yield from self._retraction(twin) if cancelled else ()
@@ -174,7 +178,7 @@ class _ResultPlan:
                 if (replaced := self._replaced_by(new[row])) and not complete:
                     raise NeedsAllRowsError
                 yield from self._retraction(replaced) if replaced else ()
-                yield _label(row) | {"revision": 0}  # or its id might be read as an alias
+                yield _as_label(row) | {"revision": 0}  # or its id might be read as an alias
         measured = [row.time or 0 for row, fields in said.items() if fields and not row.retracted]
         gone = [one for one in self._others if self._revisions[one.key][0].actor in self._actors]
         edge = _purged_before(measured, sorted(result.drawn for result in gone))
@@ -182,7 +186,7 @@ class _ResultPlan:
             if result.drawn >= edge:
                 yield from self._retraction(result)
 
-    def _fields(self, row: ResultRow) -> dict[str, Any]:
+    def _row_fields(self, row: ResultRow) -> dict[str, Any]:
         """Returns a row's contents under the stored field names, or {} if it has no valid value.
 
         An invalid value is also recorded in `refused`, unless the row is retracted.
@@ -196,10 +200,10 @@ class _ResultPlan:
         if measured is None:
             return {}
         fields: dict[str, Any] = {"drawn": row.time, "value": measured[0], "qualifier": measured[1]}
-        fields |= {"batch": row.batch} | sampling(row.time, row.end, row.source)
+        fields |= {"batch": row.batch} | end_and_source(row.time, row.end, row.source)
         return {name: value for name, value in fields.items() if value is not None}
 
-    def _changes(
+    def _correcting_labels(
         self, result: StoredResult, row: ResultRow, fields: dict[str, Any]
     ) -> Iterator[_Message]:
         """Yields the labels that restore and correct a stored result to match its row, if needed.
@@ -207,7 +211,7 @@ class _ResultPlan:
         A row that says what this source last said yields nothing, so a person's edit stays. The
         exception is a result that this source itself retracted, which is restored.
         """
-        own, revisions = self._own(result), self._revisions[result.key]
+        own, revisions = self._own_revisions(result), self._revisions[result.key]
         retractions = [one for one in revisions if one.action == "retract"]
         cancelled_before = result.retracted and own and retractions[-1:] == own[-1:]
         if not cancelled_before and any(
@@ -219,9 +223,11 @@ class _ResultPlan:
             yield {"id": row.id, "action": "restore", "revision": revision}
             revision += 1
         if not has_fields(result._asdict(), fields):
-            yield _label(row) | {"action": "correct", "revision": revision}
+            yield _as_label(row) | {"action": "correct", "revision": revision}
 
-    def _take_twins(self, new: Mapping[ResultRow, dict[str, Any]]) -> dict[ResultRow, StoredResult]:
+    def _match_repeats(
+        self, new: Mapping[ResultRow, dict[str, Any]]
+    ) -> dict[ResultRow, StoredResult]:
         """Finds the new rows that are stored under other ids, as after the import of an export.
 
         No other row can then replace those results.
@@ -253,7 +259,7 @@ class _ResultPlan:
             revision = len(self._revisions[result.key])
             yield {"id": result.id, "action": "retract", "revision": revision}
 
-    def _own(self, result: StoredResult) -> list[Revision]:
+    def _own_revisions(self, result: StoredResult) -> list[Revision]:
         """Returns the result's revisions that this source made."""
         return [one for one in self._revisions[result.key] if one.actor in self._actors]
 
@@ -269,12 +275,12 @@ def _purged_before(left: Sequence[int], gone: Sequence[int]) -> int:
     return left[odds.index(max(odds))] if left else LATEST
 
 
-def _is_the_labs(row: ResultRow) -> bool:
+def _is_lab_result(row: ResultRow) -> bool:
     """Says whether a row is the lab's own result, not an analyser's."""
-    return not sampling(row.time, row.end, row.source)["source"]
+    return not end_and_source(row.time, row.end, row.source)["source"]
 
 
-def _label(row: ResultRow) -> _Message:
+def _as_label(row: ResultRow) -> _Message:
     """Converts a LIMS's row to a label as `POST /labels` takes it."""
     times = {name: to_datetime(at) for name in ("time", "end") if (at := getattr(row, name))}
     source = None if row.source is None else row.source or LAB

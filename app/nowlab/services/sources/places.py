@@ -50,8 +50,8 @@ class ReadingsPlace(BaseModel):
         lost = (tag.address for tag in tags if tag_key(tag.address) in gone)
         return readings.unread | dict.fromkeys(lost, "It was not found.")
 
-    def note_holes(self, asset: Asset, unread: Container[str], start: int) -> None:
-        """Records a hole (a gap in the data) from `start` for each of the asset's `unread` tags.
+    def note_gaps(self, asset: Asset, unread: Container[str], start: int) -> None:
+        """Records a gap in the data from `start` on, for each of the asset's `unread` tags.
 
         A tag that has a hole already keeps that hole's start.
         """
@@ -59,8 +59,8 @@ class ReadingsPlace(BaseModel):
             if tag.address in unread:
                 self.holes.setdefault(asset.id, {}).setdefault(tag.address, start)
 
-    def take_holes(self, asset: Asset, unread: Container[str]) -> int:
-        """Forgets the holes (data gaps) of tags no longer `unread`; returns the earliest start.
+    def take_gaps(self, asset: Asset, unread: Container[str]) -> int:
+        """Forgets the data gaps of tags that can be read again, and returns their earliest start.
 
         Returns LATEST if there are no such holes.
         """

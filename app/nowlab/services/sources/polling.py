@@ -55,7 +55,7 @@ class ReadingPoller:
         Returns None if no asset is ready to be fed.
         """
         assets = fed_assets(self._source, self._ingest.router.directory())
-        place, waiting, caught_up = self._resume(assets)
+        place, waiting, caught_up = self._plan_poll_starts(assets)
         groups = defaultdict(list)
         for asset in assets.values():
             if asset.id not in waiting:
@@ -67,7 +67,9 @@ class ReadingPoller:
         problems = [problem for one in each for problem in one.problems]
         return Taken(sum(one.stored for one in each), bad_rows, problems)
 
-    def _resume(self, assets: dict[int, Asset]) -> tuple[ReadingsPlace, set[int], set[int]]:
+    def _plan_poll_starts(
+        self, assets: dict[int, Asset]
+    ) -> tuple[ReadingsPlace, set[int], set[int]]:
         """Saves where each asset's poll begins; returns (that state, waiting ids, caught-up ids).
 
         An asset is waiting while a fetch of its backlog runs. It has caught up if that fetch has
@@ -115,12 +117,12 @@ class ReadingPoller:
                 self._poll_group(place, zone, others, caught_up) if others else Taken(0, Counter())
             )
         _, last = self._delivered.get(zone, (None, SourceReadings()))
-        taken = self._deliver(zone, assets, since, readings)
+        taken = self._ingest_new_readings(zone, assets, since, readings)
         before, refills = place.model_copy(deep=True), []
         unread = place.unread(tags, readings) if source.period else {}
         for asset in assets:
-            place.note_holes(asset, unread, max(since[asset.id], last.newest or 0))
-            if (hole := place.take_holes(asset, unread)) < since[asset.id]:
+            place.note_gaps(asset, unread, max(since[asset.id], last.newest or 0))
+            if (hole := place.take_gaps(asset, unread)) < since[asset.id]:
                 refills.append((asset.id, source.name, hole, since[asset.id]))
         place.note_tags(readings)
         if readings.newest is not None:
@@ -133,7 +135,7 @@ class ReadingPoller:
                     fetch_log.add(connection, *refill, actor=self._actor)
         return taken
 
-    def _deliver(
+    def _ingest_new_readings(
         self,
         zone: ZoneInfo,
         assets: Sequence[Asset],
@@ -148,7 +150,7 @@ class ReadingPoller:
         earlier_settings, earlier = self._delivered.get(zone, (None, SourceReadings()))
         known = earlier.series if settings == earlier_settings else {}
         news = SourceReadings(
-            {key: _without(one, known.get(key)) for key, one in readings.series.items()}
+            {key: _without_known(one, known.get(key)) for key, one in readings.series.items()}
         )
         events = [one for asset in assets for one in self._events(asset, since[asset.id], news)]
         if events:
@@ -189,7 +191,7 @@ class ReadingPoller:
             return asset.reader(connection).first(since, since + self._source.overlap, LATEST)
 
 
-def _without(series: TagSeries, known: TagSeries | None) -> TagSeries:
+def _without_known(series: TagSeries, known: TagSeries | None) -> TagSeries:
     """Returns the reports of `series` that `known` does not have already."""
     if known is None or not len(known.times):
         return series

@@ -67,7 +67,7 @@ class ResultPoller:
         except NeedsAllRowsError:
             return self._poll(everything=True)
 
-    def _actors(self) -> list[str]:
+    def _source_names(self) -> list[str]:
         """Returns this source's name, and then the names that it may have had before a rename.
 
         Those are the names of the sensor's known sources that have the same query, or whose
@@ -101,7 +101,7 @@ class ResultPoller:
         changes, refused, rows_hash = 0, dict(found.unreadable), hash(frozenset(found.rows))
         if read_all or rows_hash != self._mirrored:
             changes, refused = mirror_results(
-                self._context, self._actors(), source.sensor, found, complete
+                self._context, self._source_names(), source.sensor, found, complete
             )
             self._mirrored = 0 if refused else rows_hash
         if found.newest is not None:

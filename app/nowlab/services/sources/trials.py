@@ -46,12 +46,12 @@ def try_readings(ingest: EventIngest, source: ReadingSource) -> list[Remark]:
     unknown = [name for name in source.sensors or () if name not in directory.sensors]
     remarks = [(f"There is no sensor {name!r}.", False) for name in unknown]
     for zone, assets in (groups or {source.zone_for(_UTC): []}).items():
-        span, found = _recent(source, assets, zone)
+        span, found = _recent_readings(source, assets, zone)
         heading = f"Readings of the last {format_duration(span * MICROSECOND)}"
         remarks.append((f"{heading}: {found.size}, of {len(found.names)} tags.", True))
-        remarks += [one for asset in assets for one in _of_asset(source, asset, found, place)]
+        remarks += [one for asset in assets for one in _asset_remarks(source, asset, found, place)]
         if unread := sorted(name for name in found.names if tag_key(name) not in found.series):
-            remarks.append((f"No sensor reads {_some(unread)}.", True))
+            remarks.append((f"No sensor reads {_list_some(unread)}.", True))
         remarks += [(f"{why} ({n} rows)", False) for why, n in found.bad_counts.most_common(SHOWN)]
         remarks += [(problem, False) for problem in found.problems]
     return remarks
@@ -86,7 +86,7 @@ def try_results(context: ServiceContext, source: ResultSource) -> list[Remark]:
     return remarks
 
 
-def _recent(
+def _recent_readings(
     source: ReadingSource, assets: Sequence[Asset], zone: ZoneInfo
 ) -> tuple[int, SourceReadings]:
     """Reads ever longer spans of LOOK_BACK until one has readings; returns span and readings.
@@ -106,7 +106,7 @@ def _recent(
     return span, found
 
 
-def _of_asset(
+def _asset_remarks(
     source: ReadingSource, asset: Asset, found: SourceReadings, place: ReadingsPlace
 ) -> Iterator[Remark]:
     """Yields remarks on one asset: where its polls would start, and each tag's last reading."""
@@ -120,19 +120,22 @@ def _of_asset(
     since = local_text(start, zone) if start > OLDEST else "the first row"
     yield f"It would feed {name} from {since} on:", True
     for tag, series in given.items():
-        yield f"  {tag.name} is {_last(series)} at {local_text(int(series.times[-1]), zone)}.", True
+        yield (
+            f"  {tag.name} is {_last_text(series)} at {local_text(int(series.times[-1]), zone)}.",
+            True,
+        )
     if lacking := [tag.address for tag in own if tag not in given]:
-        yield f"  It has no reading of {_some(lacking)}.", True
+        yield f"  It has no reading of {_list_some(lacking)}.", True
 
 
-def _last(series: TagSeries) -> str:
+def _last_text(series: TagSeries) -> str:
     """Returns a series' last reading as text: a category's name, a number, or "bad"."""
     if series.texts is not None and series.texts[-1]:
         return repr(series.texts[-1])
     return "bad" if math.isnan(series.values[-1]) else f"{series.values[-1]:.6g}"
 
 
-def _some(names: Sequence[str]) -> str:
+def _list_some(names: Sequence[str]) -> str:
     """Joins the first SHOWN names with commas, and says how many more there are."""
     return ", ".join(names[:SHOWN]) + (
         f" and {len(names) - SHOWN} more" if len(names) > SHOWN else ""

@@ -39,7 +39,9 @@ def pack(
     base: TrainedVersion | None,
 ) -> Candidate:
     """Packs a trained model as a new version. `base` is the version that it updates, if any."""
-    plain = _plain(model.summary(), model.period, base.version.summary["methods"] if base else {})
+    plain = _summary_as_json(
+        model.summary(), model.period, base.version.summary["methods"] if base else {}
+    )
     artefact = artefacts.dump(model)
     version = Version(
         id=0,  # the registry gives it one
@@ -60,7 +62,7 @@ def pack(
         checksum=pieces.checksum(artefact.content),
         libraries=artefacts.library_versions(),
         format=FORMAT,
-        tuned=base is None or _tuned_on(model) != _tuned_on(base.model),
+        tuned=base is None or _tuning_marker(model) != _tuning_marker(base.model),
     )
     return Candidate(version, model, artefact, record.provenance(model))
 
@@ -84,19 +86,21 @@ def repack(
     return replace(packed, version=version, rebuilt=True)
 
 
-def _tuned_on(model: Model) -> int | None:
+def _tuning_marker(model: Model) -> int | None:
     """Returns a count of lab results that changes at each tuning, or None for a classifier."""
     return model.tuned_on if isinstance(model, Regressor) else None
 
 
-def _plain(summary: ModelSummary, period: float, before: dict[str, Any]) -> dict[str, Any]:
+def _summary_as_json(
+    summary: ModelSummary, period: float, before: dict[str, Any]
+) -> dict[str, Any]:
     """Converts a model's summary to the JSON values that its version stores.
 
     `period` is the sampling period, and `before` the `methods` entry of the base version's summary.
     """
     fields = {
         "methods": {
-            name: _plain_method(method, summary.labels, before.get(name, {}))
+            name: _method_as_json(method, summary.labels, before.get(name, {}))
             for name, method in summary.methods.items()
         },
         "labels": summary.labels,
@@ -115,7 +119,7 @@ def _plain(summary: ModelSummary, period: float, before: dict[str, Any]) -> dict
     return plain
 
 
-def _plain_method(method: MethodSummary, labels: int, before: dict[str, Any]) -> dict[str, Any]:
+def _method_as_json(method: MethodSummary, labels: int, before: dict[str, Any]) -> dict[str, Any]:
     """Returns a method's params, metrics and counts as the JSON that its version stores.
 
     `labels` is the default count of rows, and `before` is this JSON from the base version.

@@ -59,7 +59,9 @@ def list_models(
         return [
             view
             for sensor in shown
-            for view in _marked(connection, sensor, versions.list_versions(connection, sensor.id))
+            for view in _views_with_roles(
+                connection, sensor, versions.list_versions(connection, sensor.id)
+            )
         ]
 
 
@@ -78,7 +80,7 @@ def list_serving(
                 *serving_versions(connection, sensor).values(),
                 shadow_version(connection, sensor),
             )
-            views += _marked(
+            views += _views_with_roles(
                 connection, sensor, {one.version: one for one in found if one}.values()
             )
     return ServingList(models=list(map(ServingModel.of, views)))
@@ -175,7 +177,9 @@ def require_deployment(connection: Connection, sensor: Sensor, method: str | Non
     return deployment
 
 
-def _marked(connection: Connection, sensor: Sensor, stored: Collection[Version]) -> list[ModelView]:
+def _views_with_roles(
+    connection: Connection, sensor: Sensor, stored: Collection[Version]
+) -> list[ModelView]:
     """Returns views of these versions, marked as primary, approved or shadow."""
     views = list(_sensor_models(connection, sensor, stored))
     approval, shadow = approvals.approval(connection, sensor.id), shadow_version(connection, sensor)
@@ -215,20 +219,20 @@ def _sensor_models(
     ):
         own = [version for version in stored if version.method == deployment.method]
         if deployment.serving is None:
-            yield _unversioned(sensor, deployment)
+            yield _view_without_version(sensor, deployment)
         for version in sorted(own, key=lambda one: one.version != deployment.serving):
             serves = version.version == deployment.serving
-            yield _versioned(sensor, deployment, version, deployment.method, live)
+            yield _version_view(sensor, deployment, version, deployment.method, live)
             if serves and deployment.method == sensor.settings.method:
                 for member in version.summary["methods"]:
                     if member not in own_deployments and member in METHODS:
-                        yield _versioned(sensor, deployment, version, member, live)
+                        yield _version_view(sensor, deployment, version, member, live)
     for version in stored:
         if version.method not in own_deployments and version.method in METHODS:
-            yield _versioned(sensor, Deployment(version.method, {}), version, version.method, {})
+            yield _version_view(sensor, Deployment(version.method, {}), version, version.method, {})
 
 
-def _unversioned(sensor: Sensor, deployment: Deployment) -> ModelView:
+def _view_without_version(sensor: Sensor, deployment: Deployment) -> ModelView:
     """Returns the view of a method with no serving version: training, failed or warming up."""
     state: ModelState = (
         "training" if sensor.state.due else "failed" if deployment.error else "warming_up"
@@ -243,7 +247,7 @@ def _unversioned(sensor: Sensor, deployment: Deployment) -> ModelView:
     )
 
 
-def _versioned(
+def _version_view(
     sensor: Sensor,
     deployment: Deployment,
     version: Version,
@@ -263,14 +267,14 @@ def _versioned(
         method=method,
         kind=METHODS[method].kind,
         version=version.version,
-        state=_state(deployment, version),
+        state=_version_state(deployment, version),
         detail=version.broken or version.rejected or (deployment.error if serves else None),
         pinned=serves and deployment.pinned,
         member_of=None if method == version.method else version.method,
-        weight=_weight(weights, method) if method != version.method else None,
+        weight=_ensemble_weight(weights, method) if method != version.method else None,
         members=weights if method == version.method else None,
         rows=summary.get("rows"),
-        help_training=_help_training(summary.get("help_training")),
+        help_training=_help_training_view(summary.get("help_training")),
         trained_at=to_datetime(version.trained_at),
         age=max((sensor.last_sample or 0) - to_micros(last), 0) / SECOND,
         cause=version.cause,
@@ -289,7 +293,7 @@ def _versioned(
     )
 
 
-def _weight(weights: dict[str, float] | None, method: str) -> float | None:
+def _ensemble_weight(weights: dict[str, float] | None, method: str) -> float | None:
     """Returns a method's weight in an ensemble's `weights`, or None if it has none there.
 
     A method that has members gets the sum of their weights, their fallbacks' included.
@@ -301,7 +305,7 @@ def _weight(weights: dict[str, float] | None, method: str) -> float | None:
     return sum(weights.get(name, 0.0) for name in names) if names else weights.get(method)
 
 
-def _help_training(stored: dict[str, Any] | None) -> HelpTrainingView | None:
+def _help_training_view(stored: dict[str, Any] | None) -> HelpTrainingView | None:
     """Returns the API view of a method's stored pseudo-label counts, and their effect on error."""
     if stored is None:
         return None
@@ -321,7 +325,7 @@ def _help_training(stored: dict[str, Any] | None) -> HelpTrainingView | None:
     return HelpTrainingView(**stored, message=message)
 
 
-def _state(deployment: Deployment, version: Version) -> ModelState:
+def _version_state(deployment: Deployment, version: Version) -> ModelState:
     """Returns a version's state: broken, rejected, serving, standby or retired.
 
     A standby version is newer than the serving one.

@@ -17,7 +17,7 @@ from sqlalchemy import Connection
 
 from nowlab.services.labels.analysers import calibrate_analysers
 from nowlab.services.labels.result_windows import ResultWindow, TrainingResults
-from nowlab.services.labels.usage import check_usage, older_usage
+from nowlab.services.labels.usage import check_usage, older_unused_reasons
 from nowlab.services.provenance.earlier import WindowRecord
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.live_scores import live_scores
@@ -61,7 +61,7 @@ class TrainingJob:
 
 
 def lease_due(database: Database) -> list[tuple[TrainingJob, bool]]:
-    """Takes a lease for each sensor that is due for training and has no job yet.
+    """Reserves each sensor that needs training and has no job yet, by a lease that expires.
 
     Returns (the new job, whether the sensor has a serving model) for each.
     """
@@ -74,7 +74,7 @@ def lease_due(database: Database) -> list[tuple[TrainingJob, bool]]:
     if not free:
         return []
     with database.write() as connection:
-        return [(job, serves) for job, serves in free if _acquire(connection, job)]
+        return [(job, serves) for job, serves in free if _acquire_lease(connection, job)]
 
 
 def renew(database: Database, holders: list[str]) -> None:
@@ -89,7 +89,7 @@ def training_revision(database: Database, job: TrainingJob) -> int | None:
     The revision keeps rising while lab results come in.
     """
     with database.read() as connection:
-        state = _find(connection, job)
+        state = _find_sensor(connection, job)
     return state.training_revision if state else None
 
 
@@ -99,17 +99,17 @@ def run(database: Database, job: TrainingJob) -> None:
     If training raises, the lease is not released.
     """
     if sensor := claim(database, job):
-        with _renewing(database, job):
+        with _renewing_lease(database, job):
             train(database, job, sensor)
 
 
 def give_up(database: Database, job: TrainingJob, error: Exception) -> None:
-    """Releases a failing job's lease, and stores the error on each of the sensor's methods.
+    """Frees a failing job's sensor for other jobs, and stores the error on each of its methods.
 
     The sensor is no longer due for training, until something changes.
     """
     with database.write() as connection:
-        state = _find(connection, job, lock=True)
+        state = _find_sensor(connection, job, lock=True)
         if leases.release(connection, job.lease, job.holder) and state is not None:
             _record_failure(connection, state, describe_failure(error))
 
@@ -134,7 +134,7 @@ def train_now(database: Database, name: str, estimates_only: bool = False) -> No
             time.sleep(WAIT_SECONDS)
             continue
         try:
-            with _renewing(database, job):
+            with _renewing_lease(database, job):
                 train(database, job, sensor)
         except Exception as error:
             if not isinstance(error, StorageUnavailableError):
@@ -143,18 +143,18 @@ def train_now(database: Database, name: str, estimates_only: bool = False) -> No
 
 
 def claim(database: Database, job: TrainingJob) -> Sensor | None:
-    """Takes or renews a job's lease, and returns the sensor to train, or None to stop the job.
+    """Takes or renews a job's sole right to train its sensor; returns the sensor, or None.
 
     It records a failure once MAX_UNFINISHED jobs have died at the same training revision. If
     samples have changed, it also flags the sensor's results and versions to be checked again.
     """
     with database.write() as connection:
         stored_format.check(connection)
-        state = _find(connection, job, lock=True)
+        state = _find_sensor(connection, job, lock=True)
         if state is None or not state.due:
             leases.release(connection, job.lease, job.holder)
             return None
-        if not _acquire(connection, job):
+        if not _acquire_lease(connection, job):
             return None
         # Only deaths over the same work count: workers may also be killed from outside.
         work = f"{state.training_revision} "
@@ -169,7 +169,7 @@ def claim(database: Database, job: TrainingJob) -> Sensor | None:
         if state.changed_from is not None:
             mark_unchecked(connection, state.id, state.changed_from)
             provenance.mark_unchecked(connection, state.id, state.changed_from)
-            history_changes.take_mark(connection, state.id, state.changed_from)
+            history_changes.clear_changed_from(connection, state.id, state.changed_from)
         return Sensor.find(connection, job.sensor)
 
 
@@ -192,7 +192,7 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
         scores = {} if job.estimates_only else live_scores(connection, claimed, outcomes)
         usage = check_usage(connection, claimed, window.stored, own.model if own else None)
         if own is not None:
-            _note_older_usage(database, connection, job, window, own)
+            _store_older_unused_reasons(database, connection, job, window, own)
         step = output_step(connection, claimed, outcomes)
         calibrations = None
         if own and isinstance(own.model, Regressor):
@@ -201,7 +201,7 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
                 connection, claimed, own.model, lineage, window.results
             )
     with database.write() as connection:
-        state = _find(connection, job, lock=True)
+        state = _find_sensor(connection, job, lock=True)
         if not leases.release(connection, job.lease, job.holder) or state is None:
             return
         sensors.change(connection, state.id, started_jobs=None)
@@ -241,7 +241,7 @@ def _train_methods(
     return list(outcomes.values())
 
 
-def _note_older_usage(
+def _store_older_unused_reasons(
     database: Database,
     connection: Connection,
     job: TrainingJob,
@@ -253,9 +253,9 @@ def _note_older_usage(
     It writes in short transactions, and stops if the sensor's settings change.
     """
     learned = WindowRecord.of(own.version).digest is not None
-    for usage in older_usage(connection, window, own.model, learned):
+    for usage in older_unused_reasons(connection, window, own.model, learned):
         with database.write(on=connection) as writing:
-            state = _find(writing, job, lock=True)
+            state = _find_sensor(writing, job, lock=True)
             if state is None or state.settings_revision != window.sensor.state.settings_revision:
                 return
             usage.save(writing, window.sensor)
@@ -269,19 +269,21 @@ def _record_failure(connection: Connection, state: SensorState, why: str) -> Non
     sensors.raise_revisions(connection, state.id, "model_revision", **done)
 
 
-def _find(connection: Connection, job: TrainingJob, lock: bool = False) -> SensorState | None:
+def _find_sensor(
+    connection: Connection, job: TrainingJob, lock: bool = False
+) -> SensorState | None:
     """Returns the job's sensor, or None if it has been deleted, even if another has its name."""
     state = sensors.find(connection, job.sensor, lock)
     return state if state and state.id == job.sensor_id else None
 
 
-def _acquire(connection: Connection, job: TrainingJob) -> bool:
+def _acquire_lease(connection: Connection, job: TrainingJob) -> bool:
     """Takes or renews the job's lease, and returns whether the job holds it."""
     return leases.acquire(connection, job.lease, job.holder, LEASE_SECONDS)
 
 
 @contextmanager
-def _renewing(database: Database, job: TrainingJob) -> Iterator[None]:
+def _renewing_lease(database: Database, job: TrainingJob) -> Iterator[None]:
     """Keeps renewing the job's lease for as long as the block runs."""
     done = threading.Event()
 

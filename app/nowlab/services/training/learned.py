@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from nowlab.services.provenance.earlier import WindowRecord, earlier_fingerprints
 from nowlab.services.provenance.fingerprints import fingerprints
-from nowlab.services.provenance.stretches import RecordedHistory, Stretches, unpacked
+from nowlab.services.provenance.stretches import RecordedHistory, Stretches, unpack_stretches
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.training_run import TrainingRun
 from nowlab_models.contract import Model, Regressor
@@ -46,13 +46,13 @@ class RunRecord:
         """
         data, self._run, self._base = run.data, run, base
         self._has_read_earlier = False
-        self._inherited = inherited = unpacked(base.stretches if base else b"")
+        self._inherited = inherited = unpack_stretches(base.stretches if base else b"")
         by_batch = data.spec.batch is not None
-        own_reads = RecordedHistory(data.history, _last_recorded(run), inherited)
+        own_reads = RecordedHistory(data.history, _checksummed_until(run), inherited)
         new_results = data.results[base.version.result_count if base else 0 :]
         own_reads.take_results(new_results, sensor.reader(connection) if by_batch else None)
         self._histories = [own_reads]
-        self.data = replace(data, history=own_reads, earlier=self._earlier)
+        self.data = replace(data, history=own_reads, earlier=self._earlier_results)
         if data.source and (source := Sensor.find(connection, run.config.source or "")):
             results = data.source.results
             until = from_seconds(max((one.drawn for one in results), default=0.0))
@@ -78,16 +78,16 @@ class RunRecord:
             earlier = earlier_fingerprints(self._run.window.earlier)
         stretches = b"".join(part.tobytes() for part in parts)
         return Provenance(
-            _learned_labels(self._run, model, unpacked(stretches)), earlier, stretches
+            _label_fingerprints(self._run, model, unpack_stretches(stretches)), earlier, stretches
         )
 
-    def _earlier(self) -> Sequence[LabResult]:
+    def _earlier_results(self) -> Sequence[LabResult]:
         """Returns the results from before the training window, and notes that they were read."""
         self._has_read_earlier = True
         return self._run.window.earlier
 
 
-def _last_recorded(run: TrainingRun) -> int:
+def _checksummed_until(run: TrainingRun) -> int:
     """Returns the time up to which the samples that a training run reads get checksums.
 
     An ensemble never reads past its last result. Other methods read up to the newest sample, but
@@ -102,7 +102,7 @@ def _last_recorded(run: TrainingRun) -> int:
     return max(run.horizon, from_seconds(settled))
 
 
-def _learned_labels(run: TrainingRun, model: Model, samples: Stretches) -> bytes:
+def _label_fingerprints(run: TrainingRun, model: Model, samples: Stretches) -> bytes:
     """Returns fingerprints of a run's labels, without results that had no sample or are suspect."""
     data = run.data
     unlearned = set(samples["key"][~samples["joined"]].tolist())

@@ -38,13 +38,15 @@ def live_scores(
     scores: dict[str, dict[str, Any]] = {}
     for outcome in estimating:  # a method with versions of its own takes the place of a member
         method, pinned = outcome.deployment.method, outcome.deployment.pinned
-        if found := _line(connection, sensor, outcome, stored.get(method, {}).get("line")):
+        if found := _scored_versions_and_methods(
+            connection, sensor, outcome, stored.get(method, {}).get("line")
+        ):
             line, members = found
             for name in members if method == own else [method]:
                 origins[name] = Origin(name, tuple(line))
                 scores[name] = {"version": line[-1], "pinned": pinned}
             scores[method]["line"] = line
-    recent = _as_judged(sensor.results(connection).newest_known(REMEMBERED), estimating)
+    recent = _with_new_suspects(sensor.results(connection).newest_known(REMEMBERED), estimating)
     compared = scoring.compare(
         connection, sensor, origins.values(), recent, lambda exact: exact[-SCORED_RESULTS:]
     )
@@ -75,10 +77,10 @@ def shown_score(
     return None
 
 
-def _line(
+def _scored_versions_and_methods(
     connection: Connection, sensor: Sensor, outcome: TrainingOutcome, before: list[int] | None
 ) -> tuple[list[int], list[str]] | None:
-    """Returns (the line of versions whose estimates count toward a live score, methods to score).
+    """Returns the versions whose estimates count toward a live score, and the methods to score.
 
     The line ends with the version that is to serve, and goes back while each version only brought
     the previous one up to date. `before` is the stored line, or None once a person has chosen
@@ -98,7 +100,7 @@ def _line(
     return line[-REMEMBERED:], [name for name in version.summary["methods"] if name in METHODS]
 
 
-def _as_judged(
+def _with_new_suspects(
     results: list[StoredResult], outcomes: Sequence[TrainingOutcome]
 ) -> list[StoredResult]:
     """Returns the results with `suspect` set as the job's newly trained model judges them.

@@ -68,7 +68,7 @@ def plan_move(
     It stores nothing. It raises if the version cannot serve, or if there are warnings and the
     request has no `force`. Returns None if the version to approve is approved and serving already.
     """
-    named = _named(connection, sensor, action, request)
+    named = _requested_version(connection, sensor, action, request)
     if named and action != "unpin":  # it may be of a method that the sensor once had
         deployment = before.deployments.get(named.method, Deployment(named.method, {}))
     else:
@@ -81,10 +81,10 @@ def plan_move(
     approves = action == "approve" or (held and action in ("promote", "rollback"))
     comparison = Comparison(connection, sensor)
     if action == "unpin":
-        version = _after_pin(comparison, deployment, before.approval, held)
+        version = _version_after_unpin(comparison, deployment, before.approval, held)
         method = deployment.method
         deployed = before.deployments | {
-            method: _serving(sensor.settings, deployment, version, pinned=False)
+            method: _with_serving_version(sensor.settings, deployment, version, pinned=False)
         }
         return Plan(
             action,
@@ -110,7 +110,9 @@ def plan_move(
     warnings = list(_warnings(comparison, deployment, version, pins, approves))
     if warnings and not request.force:
         raise ConflictError(f"{' '.join(warnings)} Use force to go ahead.", "force")
-    deployed = before.deployments | {method: _serving(settings, deployment, version, pins)}
+    deployed = before.deployments | {
+        method: _with_serving_version(settings, deployment, version, pins)
+    }
     # A version that is not pinned must not go on serving what has been withdrawn.
     needs_job = not version.loadable or settings != sensor.settings or bool(warnings and not pins)
     if not approves:
@@ -123,14 +125,14 @@ def plan_move(
         config.requested, config.params = True, sensor.settings.params | config.params
         deployed[own.method] = own._replace(config=config.model_dump())
     trail = _earlier_approvals(before.approval, version.version, back=action == "rollback")
-    gains = _gains(connection, version)
+    gains = _version_gains(connection, version)
     approval = Approval(version.version, version.checksum, gains, now(), actor, trail)
     protected = list(filter(None, (version.version, own.serving)))
     after = ServingState(settings, deployed, approval)
     return Plan("approve", method, after, own.serving, protected, warnings, needs_job)
 
 
-def _named(
+def _requested_version(
     connection: Connection, sensor: Sensor, action: Move, request: VersionRequest
 ) -> Version | None:
     """Returns the version that the request names, checked against its `method`, or else None.
@@ -187,7 +189,11 @@ def _default_version(comparison: Comparison, deployment: Deployment, action: Mov
         raise ConflictError(f"{deployment.method} has no serving version yet.", "method")
     if action == "pin":
         return require_version(connection, sensor, deployment.serving)
-    earlier = [one for one in _able(comparison, deployment) if one.version < deployment.serving]
+    earlier = [
+        one
+        for one in _servable_versions(comparison, deployment)
+        if one.version < deployment.serving
+    ]
     for version in sorted(earlier, key=lambda one: not one.tuned):
         if comparison.of(version).withdrawn is None:
             return version
@@ -197,20 +203,20 @@ def _default_version(comparison: Comparison, deployment: Deployment, action: Mov
     raise ConflictError(message, "version")
 
 
-def _after_pin(
+def _version_after_unpin(
     comparison: Comparison, deployment: Deployment, approval: Approval | None, held: bool
 ) -> Version | None:
     """Finds the version that takes over when a pin ends, or None to leave the serving one.
 
     It is the newest that can serve. Where gains are `held`, only the approved version may.
     """
-    able = _able(comparison, deployment) if deployment.pinned else []
+    able = _servable_versions(comparison, deployment) if deployment.pinned else []
     if held:
         able = [one for one in able if approval and one.version == approval.version]
     return next(iter(able), None)
 
 
-def _able(comparison: Comparison, deployment: Deployment) -> list[Version]:
+def _servable_versions(comparison: Comparison, deployment: Deployment) -> list[Version]:
     """Lists a method's versions that could serve, newest first.
 
     Those are not rejected, fit the present settings, and can be loaded or rebuilt.
@@ -224,7 +230,7 @@ def _able(comparison: Comparison, deployment: Deployment) -> list[Version]:
 def _warnings(
     comparison: Comparison, deployment: Deployment, version: Version, pins: bool, approves: bool
 ) -> Iterator[str]:
-    """Yields a warning if serving this version ends a pin, or if it learned withdrawn data."""
+    """Yields a warning if serving this version ends a pin, or if its data were since corrected."""
     if deployment.pinned and not (pins or approves):
         yield (
             f"{deployment.method} is pinned to version {deployment.serving}, and promoting ends "
@@ -235,7 +241,7 @@ def _warnings(
         yield f"Version {version.version} learned from {withdrawn}."
 
 
-def _serving(
+def _with_serving_version(
     settings: SensorSettings, deployment: Deployment, version: Version | None, pinned: bool
 ) -> Deployment:
     """Returns a copy of the deployment with `version` serving and its pin set to `pinned`.
@@ -287,7 +293,7 @@ def _earlier_approvals(last: Approval | None, approved: int, back: bool) -> list
     return history
 
 
-def _gains(connection: Connection, version: Version) -> dict[str, float]:
+def _version_gains(connection: Connection, version: Version) -> dict[str, float]:
     """Returns a version's gains by tag key, or {} if it has none or cannot be loaded.
 
     Nobody has seen the gains of a version that must first be rebuilt.

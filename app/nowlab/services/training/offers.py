@@ -34,7 +34,10 @@ def list_models(
         if not view.member_of and (version := stored.get(view.version or 0)):
             setup = json.dumps([version.method, version.settings, version.config])
             if setup not in verdicts:
-                verdicts[setup] = obstacle(sensor.settings, version), _may_lead(sensor, version)
+                verdicts[setup] = (
+                    obstacle(sensor.settings, version),
+                    _is_approvable(sensor, version),
+                )
             view.obstacle, may_lead = verdicts[setup]
             if why := gone[version.version]:
                 view.obstacle, may_lead = why, False
@@ -42,7 +45,7 @@ def list_models(
     return views
 
 
-def _may_lead(sensor: Sensor, version: Version) -> bool:
+def _is_approvable(sensor: Sensor, version: Version) -> bool:
     """Says whether the version could be approved as the sensor's own model."""
     try:
         return obstacle(settings_for(sensor, version), version) is None

@@ -42,14 +42,14 @@ def move(
                 raise
             if plan is None:
                 return
-            then = _with_settings(connection, sensor, plan)
+            then = _sensor_after_plan(connection, sensor, plan)
             step = bumpless.step_to(connection, sensor, then, plan.after.deployments)
         with context.database.write() as connection:
             locked = context.sensor(connection, request.sensor, lock=True)
             if locked.id == sensor.id and ServingState.read(connection, locked) == before:
                 require_as_seen(connection, locked, based_on)
-                _store(connection, actor, locked, before, plan)
-                bumpless.hide(connection, locked, step)
+                _store_plan(connection, actor, locked, before, plan)
+                bumpless.store_fading_offset(connection, locked, step)
                 break
     else:
         raise ConflictError("Other changes keep overtaking this one. Send it again.")
@@ -70,7 +70,7 @@ def name_version(
             audit.record(connection, actor, "model.named", sensor.name, **detail)
 
 
-def _with_settings(connection: Connection, sensor: Sensor, plan: Plan) -> Sensor:
+def _sensor_after_plan(connection: Connection, sensor: Sensor, plan: Plan) -> Sensor:
     """Returns the sensor as it will be after the plan. An approval may give it another method."""
     setup = sensors.setup(connection, sensor.id)
     if setup is None or plan.after.settings == sensor.settings:
@@ -80,7 +80,7 @@ def _with_settings(connection: Connection, sensor: Sensor, plan: Plan) -> Sensor
     return Sensor(sensor.state, SensorLayout(sensor.state, setup, links))
 
 
-def _store(
+def _store_plan(
     connection: Connection, actor: str, sensor: Sensor, before: ServingState, plan: Plan
 ) -> None:
     """Writes a plan's deployments, approval and settings, and logs the move."""

@@ -44,10 +44,10 @@ def output_step(
     Publishing hides that jump behind a fading offset. Returns None if no model changes, or only
     through new lab results, which should act at once. No lock is needed.
     """
-    if not any(map(_changes_model, _estimating(outcomes))):
+    if not any(map(_changes_model, _regression_outcomes(outcomes))):
         return None
-    deployed = {one.deployment.method: _published(one) for one in outcomes}
-    for one in _unwanted(sensor, deployed):
+    deployed = {one.deployment.method: _updated_deployment(one) for one in outcomes}
+    for one in _unwanted_deployments(sensor, deployed):
         del deployed[one.method]
     fresh = {
         candidate.version.version: (candidate.version, candidate.model)
@@ -70,11 +70,11 @@ def publish(
 
     It also retires unwanted methods, and hides the estimate's jump `step` behind a fading offset.
     """
-    estimating = _estimating(outcomes)
+    estimating = _regression_outcomes(outcomes)
     for outcome in outcomes:
         _publish_one(connection, sensor, outcome)
     _retire_unwanted(connection, sensor)
-    bumpless.hide(connection, sensor, step)
+    bumpless.store_fading_offset(connection, sensor, step)
     numbers = [candidate.version.version for one in outcomes for candidate in one.candidates]
     fields: dict[str, int | None] = {"last_version": max([sensor.state.last_version, *numbers])}
     if any(one.cause == REVISED_LABELS and not one.keeps_serving for one in estimating):
@@ -83,12 +83,12 @@ def publish(
     _mark_suspects(connection, sensor, estimating)
 
 
-def _estimating(outcomes: list[TrainingOutcome]) -> list[TrainingOutcome]:
+def _regression_outcomes(outcomes: list[TrainingOutcome]) -> list[TrainingOutcome]:
     """Returns the outcomes of the regression methods."""
     return [one for one in outcomes if not METHODS[one.deployment.method].classifies]
 
 
-def _unwanted(sensor: Sensor, deployed: dict[str, Deployment]) -> list[Deployment]:
+def _unwanted_deployments(sensor: Sensor, deployed: dict[str, Deployment]) -> list[Deployment]:
     """Returns the deployments of methods that need no longer be kept trained.
 
     Kept are the sensor's own method, classifiers, requested methods, and a former method that
@@ -107,7 +107,7 @@ def _retire_unwanted(connection: Connection, sensor: Sensor) -> None:
 
     Their versions stay, for the sensor to go back to.
     """
-    for one in _unwanted(sensor, deployments.list_all(connection, sensor.id)):
+    for one in _unwanted_deployments(sensor, deployments.list_all(connection, sensor.id)):
         deployments.remove(connection, sensor.id, one.method)
         if one.serving is not None:
             detail = {"method": one.method, "version": one.serving, "pinned": one.pinned}
@@ -132,13 +132,13 @@ def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcom
         versions.add(
             connection, sensor.id, candidate.version, candidate.artefact, candidate.provenance
         )
-        _audit(connection, sensor, candidate)
-    published = _published(outcome)
+        _audit_version(connection, sensor, candidate)
+    published = _updated_deployment(outcome)
     deployments.change(connection, sensor.id, **published._asdict())
     versions.prune(connection, sensor.id, published.method, published.serving)
 
 
-def _published(outcome: TrainingOutcome) -> Deployment:
+def _updated_deployment(outcome: TrainingOutcome) -> Deployment:
     """Returns the deployment with the job's outcome: serving version, config and any error."""
     deployment = outcome.deployment
     if outcome.keeps_serving:
@@ -156,7 +156,7 @@ def _published(outcome: TrainingOutcome) -> Deployment:
     )
 
 
-def _audit(connection: Connection, sensor: Sensor, candidate: Candidate) -> None:
+def _audit_version(connection: Connection, sensor: Sensor, candidate: Candidate) -> None:
     """Audits a trained, rejected or rebuilt version, but not the routine update per lab result."""
     version = candidate.version
     detail = {"method": version.method, "version": version.version}

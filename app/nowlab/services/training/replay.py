@@ -61,11 +61,11 @@ class SensorReplay:
         }
 
     def basis(self, time: int) -> str:
-        """Returns a hash of the settings, results and withdrawals behind the estimate at `time`."""
+        """Returns a hash of the settings, results and corrections behind the estimate at `time`."""
         withdrawals = [one for one in self._comparison.withdrawals if one.start <= time]
         further = [one.basis(time) for one in self._upstream.values()]
-        results = self._digests[bisect_right(self._usable_from, time)]
-        return training_labels.digest([self._setup, results, *withdrawals, *further])[:16]
+        results = self._prefix_digests[bisect_right(self._usable_from, time)]
+        return training_labels.digest([self._setup_digest, results, *withdrawals, *further])[:16]
 
     def estimate(self, time: int) -> tuple[int, Estimate] | None:
         """Returns the time of the sample at or just before `time`, and the estimate for it.
@@ -73,7 +73,7 @@ class SensorReplay:
         It is None if there is no model yet, no such sample or no upstream estimate, or if the
         status would be `bad`.
         """
-        if (model := self._kept_model(time) or self._adaptive_model(time)) is None:
+        if (model := self._pinned_or_held_model(time) or self._adaptive_model(time)) is None:
             return None
         history = self._history(model.spec, time)
         [(rows, at)] = rows_around(history, np.array([time / SECOND]), model.window, model.reach)
@@ -90,12 +90,12 @@ class SensorReplay:
         return None if estimate.status == "bad" else (sampled, estimate)
 
     @cached_property
-    def _digests(self) -> dict[int, str]:
+    def _prefix_digests(self) -> dict[int, str]:
         """Maps each count n to the digest of the sensor's first n lab results."""
         return training_labels.prefix_digests(self._results, range(len(self._results) + 1))
 
     @cached_property
-    def _runs(self) -> dict[str, TrainingRun]:
+    def _training_runs(self) -> dict[str, TrainingRun]:
         """Returns each method's training data, without methods that lack some, such as a source."""
         runs, sister, results = {}, None, self._comparison.results
         for one in self._deployments:
@@ -108,15 +108,15 @@ class SensorReplay:
         return runs
 
     @cached_property
-    def _setup(self) -> list[str]:
+    def _setup_digest(self) -> list[str]:
         """Returns a digest of each method's training set-up."""
-        return [run.setup_digest for run in self._runs.values()]
+        return [run.setup_digest for run in self._training_runs.values()]
 
     def _history(self, spec: SensorSpec, end: int, start: int = EARLIEST) -> History:
         """Opens the sensor's samples from `start` to `end`, as training reads them for `spec`."""
         return training_labels.training_history(self._connection, self._sensor, spec, start, end)
 
-    def _known_by(self, time: int) -> tuple[list[LabResult], Callable[[], list[LabResult]]]:
+    def _results_known_at(self, time: int) -> tuple[list[LabResult], Callable[[], list[LabResult]]]:
         """Returns the training window's results at `time`, and a function giving the older ones."""
         count = bisect_right(self._usable_from, time)
         excess = max(count - WINDOW_RESULTS, 0)
@@ -128,24 +128,24 @@ class SensorReplay:
 
         It is of the sensor's own method if that can be trained, and otherwise of a transfer.
         """
-        for run in reversed(self._runs.values()):
+        for run in reversed(self._training_runs.values()):
             with suppress(NotEnoughDataError):
-                return self._brought_up_to(time, run)
+                return self._model_trained_until(time, run)
         return None
 
-    def _brought_up_to(self, time: int, run: TrainingRun) -> Regressor:
+    def _model_trained_until(self, time: int, run: TrainingRun) -> Regressor:
         """Returns the run's model, trained on the results that had arrived by `time`.
 
         It builds on the last call's model or a stored version if it can, and is kept for the next
         call.
         """
-        method, (window, earlier) = run.data.spec.method, self._known_by(time)
+        method, (window, earlier) = run.data.spec.method, self._results_known_at(time)
         start, end = run.config.target_range
         results = [one for one in window if start <= from_seconds(one.drawn) <= end]
         count, base = self._trained.get(method, (-1, None))
         if count > len(results):  # the window has moved on, or the time has gone back
             count, base = -1, None
-        count, base = self._nearer_version(run, results, count) or (count, base)
+        count, base = self._best_starting_version(run, results, count) or (count, base)
         if base is None or count < len(results):
             history = self._history(run.data.spec, min(end, time), start)
             data = replace(run.data, history=history, results=results, earlier=earlier, base=base)
@@ -153,7 +153,7 @@ class SensorReplay:
         self._trained[method] = len(results), base
         return base
 
-    def _nearer_version(
+    def _best_starting_version(
         self, run: TrainingRun, results: list[LabResult], count: int
     ) -> tuple[int, Regressor] | None:
         """Finds the stored version that learned the longest prefix of `results`, and no others.
@@ -166,7 +166,7 @@ class SensorReplay:
                 and version.setup_digest == run.setup_digest
                 and version.result_digest == training_labels.digest(results[: version.result_count])
                 and not (version.rejected or self._comparison.of(version).any)
-                and (model := self._opened(version))
+                and (model := self._load_regressor(version))
             ):
                 return version.result_count, model
         return None
@@ -175,7 +175,7 @@ class SensorReplay:
     def _versions(self) -> list[Version]:
         return versions.list_versions(self._connection, self._sensor.id)
 
-    def _opened(self, version: Version) -> Regressor | None:
+    def _load_regressor(self, version: Version) -> Regressor | None:
         """Loads a version, or returns None if it is no regressor or cannot be loaded."""
         with suppress(BrokenArtefactError):
             model = versions.load(self._connection, version) if version.loadable else None
@@ -183,23 +183,23 @@ class SensorReplay:
         return None
 
     @cached_property
-    def _kept(self) -> tuple[Version, Regressor] | None:
+    def _pinned_or_held_version(self) -> tuple[Version, Regressor] | None:
         """Returns the serving version and its model if it is pinned or held, and else None."""
         own = self._deployments[-1]
         version = next((one for one in self._versions if one.version == own.serving), None)
         if version and (own.pinned or holding.is_held(self._sensor, version)):
-            return (version, model) if (model := self._opened(version)) else None
+            return (version, model) if (model := self._load_regressor(version)) else None
         return None
 
-    def _kept_model(self, time: int) -> Regressor | None:
+    def _pinned_or_held_model(self, time: int) -> Regressor | None:
         """Returns the pinned or held version's model as it would have answered at this time.
 
         Returns None if no version is pinned or held, or if the version learned from results which
         had not arrived by then. A held model gets the bias that the results up to then give it.
         """
-        if self._kept is None:
+        if self._pinned_or_held_version is None:
             return None
-        (version, model), results = self._kept, self._known_by(time)[0]
+        (version, model), results = self._pinned_or_held_version, self._results_known_at(time)[0]
         if version.horizon > max((from_seconds(one.drawn) for one in results), default=EARLIEST):
             return None
         if self._deployments[-1].pinned:

@@ -37,7 +37,7 @@ def add_request(connection: Connection, actor: str, sensor: Sensor, request: Tra
     """Stores a request to train a method of a locked sensor, and returns the pending job."""
     method = check_method(request.method, request.params)
     check_control(sensor.settings, method.name)
-    config = _config(connection, sensor, request)
+    config = _training_config(connection, sensor, request)
     if method.needs.fault_labels:
         _check_classes(connection, sensor)
     deployments.ensure(connection, sensor.id, request.method)
@@ -95,7 +95,9 @@ def drop_method(
         audit.record(connection, actor, "model.dropped", name, method=method)
 
 
-def _config(connection: Connection, sensor: Sensor, request: TrainRequest) -> TrainingConfig:
+def _training_config(
+    connection: Connection, sensor: Sensor, request: TrainRequest
+) -> TrainingConfig:
     """Turns a request into a training config, and checks a transfer's source and ranges."""
     config = TrainingConfig(requested=True, params=request.params)
     if not METHODS[request.method].needs.source:
@@ -109,13 +111,13 @@ def _config(connection: Connection, sensor: Sensor, request: TrainRequest) -> Tr
     source = Sensor.find(connection, request.source or sensor.name)
     if source is None:
         raise no_such_sensor(request.source or sensor.name)
-    start, end = _bounds(source, request.source_range)
+    start, end = _utc_range(source, request.source_range)
     # Later results of the source must not keep changing what was transferred.
     config.source, config.source_range = (
         source.name,
         (start, min(end, source.last_sample or end)),
     )
-    config.target_range = _bounds(sensor, request.target_range)
+    config.target_range = _utc_range(sensor, request.target_range)
     if source.id == sensor.id:
         if request.target_range is None and end < LATEST:
             config.target_range = end + 1, LATEST
@@ -124,11 +126,11 @@ def _config(connection: Connection, sensor: Sensor, request: TrainRequest) -> Tr
                 "Within one sensor, give a source_range and a target_range that do not overlap."
             )
             raise InvalidError(message, "source_range")
-    _check_domains(connection, sensor, request.method, config)
+    _check_transfer_data(connection, sensor, request.method, config)
     return config
 
 
-def _bounds(sensor: Sensor, span: TimeRange | None) -> tuple[int, int]:
+def _utc_range(sensor: Sensor, span: TimeRange | None) -> tuple[int, int]:
     """Returns a range's (start, end) in UTC microseconds, read in the sensor's time zone.
 
     An end that is not given is open.
@@ -137,7 +139,7 @@ def _bounds(sensor: Sensor, span: TimeRange | None) -> tuple[int, int]:
     return bound_of(span.start, zone, EARLIEST), bound_of(span.end, zone, LATEST)
 
 
-def _check_domains(
+def _check_transfer_data(
     connection: Connection, sensor: Sensor, method: str, config: TrainingConfig
 ) -> None:
     """Refuses a transfer whose source has too few results, or whose target has too few samples."""

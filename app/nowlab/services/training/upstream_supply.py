@@ -44,10 +44,12 @@ def supply_upstream(database: Database, sensor: Sensor, alone: bool) -> bool:
             if (found := link.sensor(connection))  # anew, since that may have marked its samples
         }
         complete = len(replays) == len(upstream)
-        return (complete and _supply(database, connection, sensor, replays)) or any(further)
+        return (complete and _refresh_estimates(database, connection, sensor, replays)) or any(
+            further
+        )
 
 
-def _supply(
+def _refresh_estimates(
     database: Database, connection: Connection, sensor: Sensor, replays: dict[int, SensorReplay]
 ) -> bool:
     """Recomputes a sensor's outdated upstream estimates, and deletes those no lab sample needs.
@@ -58,7 +60,7 @@ def _supply(
     stored, blank = upstream_estimates.list_all(connection, sensor.id), UpstreamEstimate()
     bases = {
         draw: replays[draw.upstream_id].basis(draw.end_time)
-        for draw in _draws(connection, sensor, list(replays))
+        for draw in _sampling_periods(connection, sensor, list(replays))
     }
     outdated = [
         draw
@@ -73,21 +75,25 @@ def _supply(
             return True
         upstream_estimates.claim(writing, sensor.id, outdated, revision)
         upstream_estimates.remove(writing, sensor.id, gone)
-        _note(writing, sensor, [(draw, stored[draw], blank) for draw in gone])
+        _mark_samples_changed(writing, sensor, [(draw, stored[draw], blank) for draw in gone])
     for first in range(0, len(outdated), DRAWS_A_COMMIT):
         found = [
-            (draw, _estimate(replays[draw.upstream_id], draw, bases[draw]))
+            (draw, _upstream_estimate(replays[draw.upstream_id], draw, bases[draw]))
             for draw in outdated[first : first + DRAWS_A_COMMIT]
         ]
         with database.write(on=connection) as writing:
             if not _is_unchanged(writing, sensor):
                 return True
             upstream_estimates.store(writing, sensor.id, found, revision)
-            _note(writing, sensor, [(draw, stored.get(draw, blank), one) for draw, one in found])
+            _mark_samples_changed(
+                writing, sensor, [(draw, stored.get(draw, blank), one) for draw, one in found]
+            )
     return True
 
 
-def _draws(connection: Connection, sensor: Sensor, upstream_ids: list[int]) -> Iterator[Draw]:
+def _sampling_periods(
+    connection: Connection, sensor: Sensor, upstream_ids: list[int]
+) -> Iterator[Draw]:
     """Yields each usable result's sampling period, once per upstream sensor, in time order."""
     window = TrainingResults(connection, sensor).window()
     for one in sorted([*window.earlier, *window.results], key=lambda one: one.drawn):
@@ -95,7 +101,7 @@ def _draws(connection: Connection, sensor: Sensor, upstream_ids: list[int]) -> I
         yield from (Draw(upstream_id, *span) for upstream_id in upstream_ids)
 
 
-def _estimate(replay: SensorReplay, draw: Draw, basis: str) -> UpstreamEstimate:
+def _upstream_estimate(replay: SensorReplay, draw: Draw, basis: str) -> UpstreamEstimate:
     """Returns what an upstream sensor would have estimated while one lab sample was drawn.
 
     For a composite sample that is the mean of estimates at evenly spaced times, and has no value
@@ -118,7 +124,7 @@ def _is_unchanged(connection: Connection, sensor: Sensor) -> bool:
     return state is not None and (state.id, state.settings_revision) == sensor.layout.revision
 
 
-def _note(connection: Connection, sensor: Sensor, changes: _Changes) -> None:
+def _mark_samples_changed(connection: Connection, sensor: Sensor, changes: _Changes) -> None:
     """Records changed upstream estimates as changes to the sensor's samples.
 
     An estimate that had a value, and now rests on other settings or results, is also recorded as a
