@@ -33,10 +33,12 @@ def typed_grid(scan: pl.LazyFrame, description: str) -> Grid:
 
     def chunks() -> Iterator[pl.DataFrame]:
         step = 2 * CHUNK_CELLS // len(schema)
-        return (rows(start, step) for start in range(0, height, step))
+        whole = len(head) == height <= step
+        return (head if whole else rows(start, step) for start in range(0, height, step))
 
+    head = rows(0, FIRST_ROWS)
     names = pl.DataFrame([schema.names()], schema=text_schema(len(schema)), orient="row")
-    first_rows = [names.with_columns(pl.lit(0, pl.Int64).alias(LINE)), rows(0, FIRST_ROWS)]
+    first_rows = [names.with_columns(pl.lit(0, pl.Int64).alias(LINE)), head]
     return Grid(
         pl.concat(first_rows, how="vertical_relaxed"),
         chunks,

@@ -163,7 +163,7 @@ class TimestampParser:
 
     def add(self, cells: pl.Series, later: Floats) -> None:
         """Parses more cells. `later` has the microseconds to add to each, negative if unknown."""
-        dates = pl.repeat("", len(cells), eager=True)
+        dates = cells.clear(len(cells))
         if self._scale:
             micros = _numeric_times(cells, self._scale)
             utc = np.full(len(cells), self._scale != "spreadsheet days")

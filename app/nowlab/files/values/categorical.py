@@ -71,6 +71,9 @@ class CategoricalParser:
         self._codes: list[Codes] = []
 
     def add(self, cells: pl.Series) -> None:
+        if cells.null_count() == len(cells):
+            self._codes.append(np.zeros(len(cells), np.int32))
+            return
         text = stripped(cells).fill_null("")
         distinct = text.unique(maintain_order=True)
         codes = [self._labels.setdefault(label, len(self._labels)) for label in distinct]

@@ -93,7 +93,9 @@ class NumberParser:
         values = digits.cast(pl.Float64, strict=False).to_numpy().copy()
         finite = np.isfinite(values)
         kinds = finite.astype(np.int8)
-        irregular = np.flatnonzero(~finite & cells.is_not_null().to_numpy())
+        irregular = np.flatnonzero(~finite)
+        if irregular.size and cells.has_nulls():
+            irregular = irregular[cells.is_not_null().to_numpy()[irregular]]
         if cells.dtype == pl.String and self.marks != {"point"}:
             numbers = cells.set(pl.Series(~finite), None) if irregular.size else cells
             # An export with three decimals is ambiguous throughout, and one search shows that.
@@ -125,7 +127,12 @@ class NumberParser:
         """Parses cells such as "<0.5", "(1,200.5)", "12 kg/h" and "on"."""
         text = cells.str.normalize("NFKC").str.strip_chars()
         text = text.str.replace_many(["\u2212", "\u2019"], ["-", "'"])
+        boolean = text.str.to_lowercase().replace_strict(_BOOLEANS, default=None).to_numpy()
+        blank = text.str.contains(_BLANK_TEXT).to_numpy()
+        words = np.select([~np.isnan(boolean), blank], [BOOLEAN, BLANK], WORD).astype(np.int8)
         parts = text.str.extract_groups(_FORMATTED).struct.unnest()
+        if parts["digits"].null_count() == len(parts):
+            return boolean, words
         paired = parts["open"].is_not_null() == parts["close"].eq_missing(")")
         digits = self._ungrouped(parts["digits"].set(~paired, None), rows)
         units = parts["unit"].fill_null(parts["word"])
@@ -137,16 +144,13 @@ class NumberParser:
         values = np.where(negative, -size.to_numpy(), size.to_numpy())
         finite = np.isfinite(values)
         self._detect_marks(digits.set(pl.Series(~finite), None), rows)
-        boolean = text.str.to_lowercase().replace_strict(_BOOLEANS, default=None).to_numpy()
         limit = parts["limit"].fill_null("")
         tests = {
             BELOW: finite & limit.is_in(["<", "≤"]).to_numpy(),
             ABOVE: finite & limit.is_in([">", "≥"]).to_numpy(),
             NUMBER: finite,
-            BOOLEAN: ~np.isnan(boolean),
-            BLANK: text.str.contains(_BLANK_TEXT).to_numpy(),
         }
-        kinds = np.select(list(tests.values()), list(tests), WORD).astype(np.int8)
+        kinds = np.select(list(tests.values()), list(tests), words).astype(np.int8)
         return np.where(finite, values, boolean), kinds
 
     def _ungrouped(self, digits: pl.Series, rows: Ints) -> pl.Series:
@@ -168,15 +172,15 @@ class NumberParser:
         for mark, sign in _MARKS.items():
             if self.marks == {mark}:
                 continue
-            marked = numbers.str.contains(sign, literal=True).fill_null(False)
+            marked = numbers.str.contains(sign, literal=True)
             if not marked.any():
                 continue
-            ambiguous = marked & numbers.str.contains(_AMBIGUOUS).fill_null(False)
+            ambiguous = marked & numbers.str.contains(_AMBIGUOUS)
             # A workbook's stored numbers end in e0 and say nothing of how its text was typed.
             if (marked & ~ambiguous & ~numbers.str.ends_with("e0")).any():
                 self.marks.add(mark)
             if ambiguous.any():
-                self._note_ambiguous(mark, numbers, ambiguous.to_numpy(), rows)
+                self._note_ambiguous(mark, numbers, ambiguous.fill_null(False).to_numpy(), rows)
 
     def _note_ambiguous(
         self, mark: str, numbers: pl.Series, ambiguous: Bools, rows: Ints | slice
