@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import joblib
@@ -20,7 +21,9 @@ from typer.testing import CliRunner
 from nowlab import SoftSensor
 from nowlab.backtest.run import ScratchSensor
 from nowlab.cli import app
+from nowlab.notebook import playing, state
 from nowlab.notebook.guards import SensorError, SensorWarning
+from nowlab.services.serving import predictions
 from tests.support.frames import HISTORY, LINEAR, assert_same, plant
 from tests.support.process import TAGS
 
@@ -76,6 +79,25 @@ def test_predicting_changes_nothing_and_lags_reach_into_the_history(sensor, late
     history.loc[HISTORY - 3 :, "TI101"] += 1
     moved = SoftSensor(**LINEAR).fit(history).predict(later[:1])
     assert moved["value"].iloc[0] > first["value"].iloc[0] + 0.1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"adapt": "bias"}, {"tank": {"inflow": "abs(FI102)", "volume": "0.1 * abs(FI102)"}}],
+    ids=["adaptive", "held", "a tank"],
+)
+def test_a_few_rows_need_no_copy_and_get_the_answers_of_one(settings, monkeypatch):
+    frame = plant()
+    sensor = SoftSensor(**LINEAR | settings).fit(frame[:148])
+    parts = [frame[first:last] for first, last in [(148, 149), (153, 154), (148, 155), (149, 150)]]
+    with monkeypatch.context() as patch:
+        patch.setattr(playing, "_needs_no_storing", lambda *_: False)
+        expected = list(map(sensor.predict, parts))
+    monkeypatch.delattr(state, "scratch_context")
+    with ThreadPoolExecutor(2) as threads:
+        for found, stored in zip(threads.map(sensor.predict, parts), expected, strict=True):
+            pd.testing.assert_frame_equal(found, stored, rtol=1e-12)
+    assert expected[0]["value"].notna().all()
 
 
 def test_rows_of_the_history_do_not_pass_as_honest(sensor, later):
@@ -138,8 +160,8 @@ def test_blas_has_one_thread_only_during_a_call(sensor, later, monkeypatch):
     def counts():
         return {one["num_threads"] for one in threadpool_info()}
 
-    during, predict = [], ScratchSensor.predict
-    monkeypatch.setattr(ScratchSensor, "predict", lambda *a: during.append(counts()) or predict(*a))
+    during, predict = [], predictions.predict
+    monkeypatch.setattr(predictions, "predict", lambda *a: during.append(counts()) or predict(*a))
     with threadpool_limits(2):
         sensor.predict(later[:1])
         assert (during, counts()) == ([{1}], {2})

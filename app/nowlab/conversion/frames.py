@@ -24,7 +24,7 @@ def as_polars(frame: Frame) -> pl.DataFrame:
     A pandas index becomes the first columns, unless it only numbers the rows.
     """
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame.lazy().collect()
+        return frame.clone() if isinstance(frame, pl.DataFrame) else frame.collect()
     if getattr(frame, "ndim", 2) == 1 and hasattr(getattr(frame, "index", None), "tz"):
         frame = frame.to_frame()  # a pandas series by time, such as the lab's results
     if not is_pandas(frame):

@@ -5,11 +5,12 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from traceback import walk_stack
 
 import scipy.linalg  # noqa: F401  # it has a BLAS of its own, which must be loaded to be limited
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from nowlab.errors import InvalidError, RefusalError
 from nowlab.files.table import ReadOptions
@@ -23,6 +24,12 @@ class SensorWarning(UserWarning):
     """A `SoftSensor` did it, but the outcome may not be what it seems."""
 
 
+@lru_cache(maxsize=1)
+def _thread_pools(_modules: int) -> ThreadpoolController:
+    """Finds the libraries with thread pools. That is slow, and only an import can add one."""
+    return ThreadpoolController()
+
+
 class _OneThread:
     """Limits BLAS to one thread. Of calls that overlap, only the last to end lifts the limit."""
 
@@ -33,7 +40,7 @@ class _OneThread:
         """Counts one more running call, and limits BLAS to one thread if it is the first."""
         with self._lock:
             if not self._calls:
-                self._limit.enter_context(threadpool_limits(1))
+                self._limit.enter_context(_thread_pools(len(sys.modules)).limit(limits=1))
             self._calls += 1
 
     def __exit__(self, *_: object) -> None:

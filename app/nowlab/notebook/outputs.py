@@ -28,6 +28,10 @@ def by_row(
     table = load.table
     if table.lines is None:
         return like(given, in_own_zone(answers, frame, zone, table.time_column))
+    in_order = np.array_equal(table.lines, np.arange(len(frame)) + 1)
+    distinct = (np.diff(table.times) > 0).all()
+    if start is None and in_order and distinct and len(answers) == len(frame):  # nothing to align
+        return on_index(given, in_own_zone(answers, frame, zone, table.time_column), slice(None))
     rows = pl.DataFrame({_ROW: table.lines - 1, "time": instants(table.times)})
     if table.batches is not None:
         rows = rows.with_columns(batch=pl.Series(table.batches.tolist(), dtype=pl.String))

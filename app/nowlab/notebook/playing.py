@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from nowlab.backtest.faults import fault_ranges, row_classes
@@ -13,12 +14,12 @@ from nowlab.backtest.timeline import SAMPLES_A_STEP, as_samples, split
 from nowlab.conversion.tag_names import tag_key
 from nowlab.files.table import FileResult
 from nowlab.messages.labels import LabelsReport
-from nowlab.messages.samples import DiagnoseRequest, Diagnoses, Predictions
+from nowlab.messages.samples import DiagnoseRequest, Diagnoses, Predictions, PredictRequest
 from nowlab.notebook.guards import warn
 from nowlab.notebook.later_frames import logging_of, read_later, read_options
 from nowlab.notebook.state import Fitted
 from nowlab.services.ingest.file_selection import FileData, select_data
-from nowlab.services.serving.predictions import diagnose
+from nowlab.services.serving import predictions
 
 IN_SAMPLE = "in_sample"
 
@@ -26,13 +27,14 @@ IN_SAMPLE = "in_sample"
 class _Recorder:
     """A `SensorEndpoint` that keeps whole answers, where `play` keeps only their numbers."""
 
-    def __init__(self, sensor: ScratchSensor) -> None:
-        self._sensor = sensor
-        self.answers = [Predictions(predictions=[], rejected=[]).to_polars()]
+    def __init__(self, sensor: ScratchSensor, store: bool) -> None:
+        self._sensor, self._store = sensor, store
+        self.answers: list[pl.DataFrame] = []
 
-    def predict(self, samples: list[dict[str, Any]]) -> Predictions:
+    def predict(self, samples: list[Any]) -> Predictions:
         """Returns the sensor's estimates for the samples, and adds them to `answers` as a table."""
-        found = self._sensor.predict(samples)
+        request = PredictRequest(sensor=self._sensor.name, samples=samples, store=self._store)
+        found = predictions.predict(self._sensor.context, request)
         self.answers.append(found.to_polars())
         return found
 
@@ -51,11 +53,14 @@ def predict(
     There is one answer for each sample. Rows no later than the sensor's last sample are answered by
     a second copy and marked in-sample, with a warning.
     """
-    with fitted.copy() as sensor:
+    with fitted.shared() as sensor:
         load = read_later(
             sensor, fitted.keywords, frame, results, samples_needed=True, before=fitted
         )
         past, new, _ = _parts(fitted, load)
+        if not (len(past.rows) or past.results) and _needs_no_storing(sensor, new):
+            return load, _answers(fitted, sensor, new, store=False)
+    with fitted.copy() as sensor:
         if len(new.rows):
             _catch_up(sensor, past)
         answers = _answers(fitted, sensor, new)
@@ -117,6 +122,19 @@ def _parts(fitted: Fitted, load: FileData) -> tuple[FileData, FileData, tuple[Fi
     return replace(past, results=arrived[:known]), replace(new, results=arrived[known:]), pending
 
 
+def _needs_no_storing(sensor: ScratchSensor, new: FileData) -> bool:
+    """Says whether the new rows get the same answers if nothing is stored.
+
+    So they do if they fit in one request, no lab result arrives, and no reading can conflict.
+    """
+    times = new.table.times[new.rows]
+    if new.results or not 0 < len(times) <= SAMPLES_A_STEP or (np.diff(times) <= 0).any():
+        return False
+    with sensor.context.database.read() as connection:
+        asset = sensor.context.sensor(connection, sensor.name).state.asset
+    return asset.fast_tags is None and asset.is_after_all(int(times[0]))
+
+
 def _catch_up(sensor: ScratchSensor, past: FileData) -> None:
     """Loads late or corrected past data into the sensor, and waits for its retraining.
 
@@ -131,13 +149,16 @@ def _catch_up(sensor: ScratchSensor, past: FileData) -> None:
         sensor.finish_jobs()
 
 
-def _answers(fitted: Fitted, sensor: ScratchSensor, load: FileData) -> pl.DataFrame:
+def _answers(
+    fitted: Fitted, sensor: ScratchSensor, load: FileData, store: bool = True
+) -> pl.DataFrame:
     """Replays the data to the sensor, and returns a table of its estimates or diagnoses."""
     if fitted.keywords.classifies:
-        return _diagnoses(sensor, load)
-    recorder = _Recorder(sensor)
+        return _diagnoses(sensor, load, store)
+    recorder = _Recorder(sensor, store)
     play(load, recorder)
-    return _shown(fitted, pl.concat(recorder.answers), load.table.batches is not None)
+    tables = recorder.answers or [Predictions(predictions=[], rejected=[]).to_polars()]
+    return _shown(fitted, pl.concat(tables), load.table.batches is not None)
 
 
 def _shown(fitted: Fitted, answers: pl.DataFrame, has_batches: bool) -> pl.DataFrame:
@@ -151,15 +172,16 @@ def _shown(fitted: Fitted, answers: pl.DataFrame, has_batches: bool) -> pl.DataF
         "heading": not fitted.view.heading,
         "fault": not fitted.view.counts.fault_labels,
     }
-    return answers.drop(name for name, drop in unused.items() if drop)
+    return answers[[name for name in answers.columns if not unused.get(name)]]
 
 
-def _diagnoses(sensor: ScratchSensor, load: FileData) -> pl.DataFrame:
+def _diagnoses(sensor: ScratchSensor, load: FileData, store: bool) -> pl.DataFrame:
     """Sends the data's samples to the sensor's classifier, and returns a table of diagnoses."""
     found = Diagnoses(diagnoses=[], rejected=[])
     for first in range(0, len(load.rows), SAMPLES_A_STEP):
         samples: list[Any] = as_samples(load, load.rows[first : first + SAMPLES_A_STEP])
-        step = diagnose(sensor.context, DiagnoseRequest(sensor=sensor.name, samples=samples))
+        request = DiagnoseRequest(sensor=sensor.name, samples=samples, store=store)
+        step = predictions.diagnose(sensor.context, request)
         require_all(step.rejected)
         found.diagnoses += step.diagnoses
     return found.to_polars().drop(["batch"] if load.table.batches is None else [])

@@ -203,7 +203,7 @@ class SoftSensor:
 
         `mix` shows the member models that a combined model is made of.
         """
-        with guarded(), self._state.copy() as sensor:
+        with guarded(), self._state.shared() as sensor:
             return self._own_kind(list_serving(sensor.context, NAME, None).to_polars())
 
     def gains(self) -> Frame:
@@ -309,14 +309,14 @@ class SoftSensor:
 
     def _gains(self) -> GainList:
         """Returns the gains of the fitted sensor's serving model."""
-        with self._state.copy() as sensor:
+        with self._state.shared() as sensor:
             return get_gains(sensor.context, NAME, ModelChoice())
 
     def _what_if(self, changes: Mapping[str, float]) -> WhatIf:
         """Returns the fitted sensor's predicted response to these steps in its inputs."""
         steps = {str(tag): step for tag, step in changes.items()}
         request = parse_item(WhatIfRequest, {"sensor": NAME, "changes": steps})
-        with self._state.copy() as sensor:
+        with self._state.shared() as sensor:
             return what_if(sensor.context, request)
 
     def _own_kind(self, frame: pl.DataFrame) -> Frame:

@@ -1,12 +1,16 @@
 """What a fitted sensor is between calls: a snapshot of its scratch service, and little else.
 
-Each call works on a copy. So one that fails or only predicts changes nothing, and there is no file,
-connection or thread to pickle or to close.
+A call that stores anything works on a copy of its own, so one that fails or only predicts changes
+nothing. Calls that only read share a copy in memory. There is no file or thread to pickle or close.
 """
 
+import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
 
 from nowlab.backtest.run import ScratchSensor, scratch_context, snapshot_of
 from nowlab.errors import ConflictError
@@ -15,10 +19,11 @@ from nowlab.messages.models import TrainRequest
 from nowlab.messages.sensor_views import SensorView
 from nowlab.notebook.keywords import Keywords
 from nowlab.services.configuration.sensors import get_sensor
+from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.file_selection import UpstreamSensor
 from nowlab_models.serialization import FORMAT
 from nowlab_storage.clock import EARLIEST, to_micros
-from nowlab_storage.db.database import present_format
+from nowlab_storage.db.database import Database, present_format
 
 NAME = "notebook"
 
@@ -64,7 +69,27 @@ class Fitted:
         with scratch_context(self.snapshot) as context:
             yield ScratchSensor(context, NAME, None, self.upstream)
 
+    @contextmanager
+    def shared(self) -> Iterator[ScratchSensor]:
+        """Yields the copy that stays in memory with its loaded models. Store nothing in it."""
+        context, turn = self._in_memory
+        with turn:
+            yield ScratchSensor(context, NAME, None, self.upstream)
+
     def saved_from(self, sensor: ScratchSensor) -> "Fitted":
         """Returns this state with a new snapshot, taken of the given sensor."""
         view = get_sensor(sensor.context, NAME)
         return replace(self, view=view, snapshot=snapshot_of(sensor.context))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Returns what is pickled or copied: the fields, without the copy in memory."""
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    @cached_property
+    def _in_memory(self) -> tuple[ServiceContext, threading.Lock]:
+        """Restores the snapshot in memory, and returns that service with a lock for its users."""
+        database = Database("sqlite://", durable=False)
+        weakref.finalize(self, database.close)
+        with self.copy() as own, own.context.database.read() as source, database.read() as target:
+            source.connection.backup(target.connection.driver_connection)
+        return ServiceContext(database), threading.Lock()

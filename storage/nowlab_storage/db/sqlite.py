@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
+from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, exc
 
 from nowlab_storage.db.lock_waits import PATIENT_SECONDS
 from nowlab_storage.db.prepared import run_text
@@ -26,7 +26,8 @@ class OldSqliteError(OSError):
 def open_engine(url: URL, durable: bool) -> Engine:
     """Creates a pooled SQLAlchemy engine for SQLite, or raises OldSqliteError if it is too old.
 
-    Without `durable`, commits are not synced to disk.
+    Without `durable`, commits are not synced to disk, and an address with no file gives a database
+    in memory. That has one connection, so its users must take turns.
     """
     if sqlite3.sqlite_version_info < OLDEST_VERSION:
         raise OldSqliteError(
@@ -34,13 +35,14 @@ def open_engine(url: URL, durable: bool) -> Engine:
             f"has {sqlite3.sqlite_version}. Install it with a Python that brings its own SQLite, "
             "such as uv's or conda's."
         )
+    on_disk = durable or url.database
+    pool = {"pool_size": 8, "max_overflow": -1} if on_disk else {"poolclass": StaticPool}
     engine = create_engine(
         url,
         isolation_level="AUTOCOMMIT",
-        connect_args={"timeout": PATIENT_SECONDS},
-        pool_size=8,
-        max_overflow=-1,
+        connect_args={"timeout": PATIENT_SECONDS, "check_same_thread": False},
         hide_parameters=True,
+        **pool,
     )
 
     @event.listens_for(engine, "connect")
