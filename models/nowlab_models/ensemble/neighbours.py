@@ -82,17 +82,16 @@ class Neighbours:
         points, targets, times = self.points, self.targets, self.times
         if (archive := self.archive) is not None:
             found = archive.nearest(point, count)
-            points = np.concatenate([points, archive.points[found]])
+            points = np.concatenate([points, archive.points.take(found, axis=0)])
             targets = np.concatenate([targets, archive.targets[found] + self.level])
             times = np.concatenate([times, archive.labels.drawn[found]])
-        rows = np.empty((len(points), len(point) + 1))
-        rows[:, :-1], rows[:, -1] = points, -ageing * np.expm1((times - times.max()) / self.memory)
-        if len(rows) <= count:
-            return rows, targets
-        offsets = points - point
-        kept = np.argpartition(np.vecdot(offsets, offsets) + rows[:, -1] ** 2, count)[:count]
-        kept.sort()
-        return rows[kept], targets[kept]
+        ages = -ageing * np.expm1((times - times.max()) / self.memory)
+        if len(points) > count:
+            offsets = points - point
+            kept = (np.vecdot(offsets, offsets) + ages * ages).argpartition(count)[:count]
+            kept.sort()
+            points, ages, targets = points.take(kept, axis=0), ages[kept], targets[kept]
+        return np.concatenate([points, ages[:, None]], axis=1), targets
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def run_rounds(
     centres, similarities, size = neighbours.shape
     points = candidate_gaps.shape[2] + 1
     members, mixture = np.empty((2, similarities, points)), np.empty((2, points))
-    scratch = np.empty((size, size)), np.empty(size), np.empty((size, points))
+    scratch = np.empty((size, size + points + 1))
     stale, waiting = np.ones((centres, similarities), np.bool_), np.ones(points, np.bool_)
     chosen = np.empty(min(wanted, points - 1), np.int64)
     lists = neighbours, gaps, candidate_gaps, stale
@@ -55,7 +55,7 @@ def _rounds(
     settings: tuple[float, float, float, int],
     members: Floats,
     mixture: Floats,
-    scratch: tuple[Floats, Floats, Floats],
+    scratch: Floats,
     waiting: Bools,
     chosen: Ints,
 ) -> None:
@@ -98,45 +98,56 @@ def _predict(
     signal: float,
     first: int,
     count: int,
-    scratch: tuple[Floats, Floats, Floats],
+    solved: Floats,
     out: tuple[Floats, Floats],
 ) -> None:
     """Fits a GP to the labeled `rows`, and writes its means and variances to `out`.
 
-    It predicts the `count` points from index `first` on. It conditions on one row at a time, which
-    builds the Cholesky factor L row by row.
+    It predicts the `count` points from index `first` on. With K = L L', it conditions on one row at
+    a time, which turns the rows of [K | k* | y] into those of [L' | L^-1 k* | L^-1 y] in `solved`.
     """
-    factor, whitened, solved = scratch  # L with its diagonal inverted, L^-1 y and L^-1 k*
     mean, variance = out[0][first:], out[1][first:]
+    size = 0
+    while size < len(rows) and rows[size] != EMPTY:
+        size += 1
+    last = size + count  # the column of y
     for p in range(count):
         mean[p], variance[p] = 0.0, 1.0 + noise
-    for i in range(len(rows)):
-        row = rows[i]
-        if row == EMPTY:
-            break
-        pivot, label, across = 1.0 + noise, labels[row], kernel[row, first:]
+    for i in range(size):
+        row, across = rows[i], solved[i, size:]
+        to_points = kernel[row, first:]
+        solved[i, i], solved[i, last] = 1.0 + noise, labels[row]
+        for j in range(i + 1, size):
+            solved[i, j] = kernel[row, rows[j]]
         for p in range(count):
-            solved[i, p] = across[p]
-        for j in range(i):
-            entry = kernel[row, rows[j]]
-            for k in range(j):
-                entry -= factor[i, k] * factor[j, k]
-            entry *= factor[j, j]
-            factor[i, j] = entry
-            pivot -= entry * entry
-            label -= entry * whitened[j]
-            for p in range(count):
-                solved[i, p] -= entry * solved[j, p]
+            across[p] = to_points[p]
+        _eliminate(solved, i, last + 1)
         # In exact arithmetic the pivot is at least the noise. Below that, the row adds nothing.
-        inverse = 1.0 / np.sqrt(pivot) if pivot > 0.5 * noise else 0.0
-        label *= inverse
-        factor[i, i], whitened[i] = inverse, label
+        inverse = 1.0 / np.sqrt(solved[i, i]) if solved[i, i] > 0.5 * noise else 0.0
+        for j in range(np.uintp(i), np.uintp(last + 1)):
+            solved[i, j] *= inverse
+        label = solved[i, last]
         for p in range(count):
-            solved[i, p] *= inverse
-            mean[p] += solved[i, p] * label
-            variance[p] -= solved[i, p] * solved[i, p]
+            mean[p] += across[p] * label
+            variance[p] -= across[p] * across[p]
     for p in range(count):
         variance[p] = signal * max(variance[p], noise)
+
+
+@compiled
+def _eliminate(solved: Floats, i: int, end: int) -> None:
+    """Subtracts solved[k, i] times each earlier row k from row `i`, in the columns `i` to `end`."""
+    # Unsigned indices need no test for negative ones, which would keep the loops from using SIMD.
+    columns, fours = range(np.uintp(i), np.uintp(end)), i - i % 4
+    for k in range(0, fours, 4):  # four at a time, since storing the row is what costs
+        a, b, c, d = solved[k, i], solved[k + 1, i], solved[k + 2, i], solved[k + 3, i]
+        for j in columns:
+            half = solved[i, j] - a * solved[k, j] - b * solved[k + 1, j]
+            solved[i, j] = half - c * solved[k + 2, j] - d * solved[k + 3, j]
+    for k in range(fours, i):
+        a = solved[k, i]
+        for j in columns:
+            solved[i, j] -= a * solved[k, j]
 
 
 @compiled
