@@ -92,7 +92,9 @@ _NEWEST = (
     .order_by(results.c.known.desc(), results.c.drawn.desc(), results.c.key.desc())
     .limit(bindparam("limit"))
 )
-_NEXT_SOURCE = select(func.min(results.c.source)).where(_OWN, results.c.source > bindparam("after"))
+_NEXT_SOURCE = Prepared(
+    select(func.min(results.c.source)).where(_OWN, results.c.source > bindparam("after"))
+)
 _LAST_KEY = select(func.max(results.c.key))
 # The sensor's id is worked on, so that SQLite goes by the key and not through all its results.
 _ADDED = select(results.c.id, results.c.key).where(
@@ -108,8 +110,9 @@ _BY_ALIAS = (
 )
 _DROP_ALIAS = delete(result_aliases).filter_by(label=bindparam("key"), alias=bindparam("name"))
 _SUSPECTS = select(results.c.key, results.c.suspect).where(_OWN, results.c.suspect.is_not(None))
-_COUNT = select(func.count()).where(_OWN, OF_LAB, ~results.c.retracted)
-_COUNT_SUSPECT = _COUNT.where(results.c.suspect.is_not(None))
+_COUNTING = select(func.count()).where(_OWN, OF_LAB, ~results.c.retracted)
+_COUNT = Prepared(_COUNTING)
+_COUNT_SUSPECT = Prepared(_COUNTING.where(results.c.suspect.is_not(None)))
 _CHANGE = update(results).where(results.c.key == bindparam("result"))
 
 
@@ -197,11 +200,11 @@ class ResultStore:
 
     def count(self) -> int:
         """Counts the lab's unretracted results."""
-        return self._connection.scalar(_COUNT, self._owner) or 0
+        return int(_COUNT.fetch(self._connection, self._owner)[0][0])
 
     def count_suspect(self) -> int:
         """Counts the lab's unretracted results that are marked as suspect."""
-        return self._connection.scalar(_COUNT_SUSPECT, self._owner) or 0
+        return int(_COUNT_SUSPECT.fetch(self._connection, self._owner)[0][0])
 
     def newest_known(self, limit: int) -> list[StoredResult]:
         """Returns the last `limit` unretracted lab results to become known, oldest first."""
@@ -235,7 +238,9 @@ class ResultStore:
     def analysers(self) -> list[str]:
         """Lists the names of the analysers that have results, with one index lookup for each."""
         found = [""]
-        while name := self._connection.scalar(_NEXT_SOURCE, {**self._owner, "after": found[-1]}):
+        while name := _NEXT_SOURCE.fetch(self._connection, {**self._owner, "after": found[-1]})[0][
+            0
+        ]:
             found.append(name)
         return found[1:]
 
