@@ -20,6 +20,7 @@ from benchmarks.service.features.subject import subject
 
 SCALE = 10
 LEAST_SECONDS = 0.25  # a call is repeated for so long, since the kernel counts in steps of 10 ms
+LEAST_RUNS = 2
 NOISE = 1.25
 
 
@@ -36,8 +37,13 @@ def timed(call: Call) -> float:
     """Returns the CPU seconds of one call. One that can be repeated is first run untimed."""
     if call.repeated:
         call.run()
+    # A full collection of all that this process has imported would double the call that met it.
+    gc.collect()
+    gc.freeze()
     began, runs = cpu_seconds(), 0
-    while not runs or (call.repeated and cpu_seconds() - began < LEAST_SECONDS):
+    while not runs or (
+        call.repeated and (runs < LEAST_RUNS or cpu_seconds() - began < LEAST_SECONDS)
+    ):
         for _ in range(more := max(runs, 1)):
             call.run()
         runs += more
