@@ -104,7 +104,8 @@ def _decode(
 ) -> Any:
     """Rebuilds the value of one JSON object that `_Encoder` wrote.
 
-    Each new record is appended to `records`, for later references to it.
+    Each new record is appended to `records`, for later references to it. With `lean`, the fields
+    that only training needs are left out.
     """
     [(kind, content)] = tagged.items()
     match kind:

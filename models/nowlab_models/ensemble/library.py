@@ -28,8 +28,8 @@ class Library:
     trusted: Bools  # False while a result is suspect
     offsets: Floats  # the sum of the level shifts that apply to each, which members never see
     governed: Floats  # the effect of the governed inputs, which members never see either
-    responses: Floats  # (n, examined tags) what the gain model learns from
-    odd: Bools  # (n, tags) the readings that spoke against an estimate
+    responses: Floats  # (n, tags of the gain model) each after its dead time and lag
+    odd: Bools  # (n, tags) its sample's readings that were out of range, or near zero
     timing: Floats  # the variance that a loose sample time adds to the lab's noise
 
     @classmethod

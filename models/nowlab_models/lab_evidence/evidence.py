@@ -96,18 +96,19 @@ def weigh_errors(
     """
     record = (before.record + record) if before else record
     scored, recent = record[record.scored], record[timely(record.labels)][-WATCHED_RESULTS:]
-    interval, calm_factor = calibrate(record, spec.coverage, LATEST_RESULTS + 1)
+    interval, earlier_factor = calibrate(record, spec.coverage, LATEST_RESULTS + 1)
     usual = before.usual if before else _usual(scored.errors, interval.stds(scored), sister_errors)
     stds = interval.stds(recent)
     widths = np.clip(stds / usual.std, 1, WIDE)
     # A young model's stds fall fast, so the small factor that suited its first ones is no guide.
-    calm_factor = max(calm_factor, NORMAL_Q90 / 2)
-    served = calm_factor * stds[-LATEST_RESULTS:].clip(max=1.25 * median(interval.stds(record)))
+    earlier_factor = max(earlier_factor, NORMAL_Q90 / 2)
+    # A drift that the model has begun to learn raises its stds, which must not hide the drift.
+    served = earlier_factor * stds[-LATEST_RESULTS:].clip(max=1.25 * median(interval.stds(record)))
     chance = max(
         _chance(spec.target, recent, usual.half_width * widths, usual.half_width),
         _chance(spec.target, recent[-LATEST_RESULTS:], served, served[-1]),
     )
-    return LabEvidence(record, interval, usual, chance, _is_behind(scored))
+    return LabEvidence(record, interval, usual, chance, _is_behind_last_lab(scored))
 
 
 def _usual(errors: Floats, stds: Floats, sister_errors: ArrayLike) -> Usual:
@@ -154,7 +155,7 @@ def blame(tag: str | None) -> str:
     return f" Check {tag}: the other tags do not bear it out." if tag else ""
 
 
-def _is_behind(record: ErrorRecord) -> bool:
+def _is_behind_last_lab(record: ErrorRecord) -> bool:
     """Says whether the recent estimates were worse than repeating the last lab value.
 
     The excess must be both significant (1.3 standard errors) and large enough to matter.

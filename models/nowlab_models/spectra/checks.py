@@ -35,9 +35,9 @@ class ScanChecker:
     def check(self, probes: Floats, oddity: Floats) -> tuple[float, Reason | None]:
         """Checks whether the newest scan is unusable, frozen or unlike the usual ones.
 
-        Returns a standard deviation to add, in half-widths, and a reason or None. `probes` (n,
-        channels) are a few channels of the rows up to the sample. `oddity` (2,) is the scan's T²
-        and Q, as multiples of their limits.
+        Returns a standard deviation to add, in half-widths of the estimate's interval, and a reason
+        or None. `probes` (n, channels) are a few channels of the rows up to the sample. `oddity`
+        (2,) is the scan's T² and Q, as multiples of their limits.
         """
         name, scanned = self.name, np.asarray(np.isfinite(probes).any(axis=1))
         if not scanned[-1]:

@@ -61,7 +61,7 @@ class Comparison:
         self.intact: dict[tuple[str, Stretch], bool] = {}
 
     def of(self, version: Version) -> "Changes":
-        """Returns the Changes that tell how today's data differ from what a version learned."""
+        """Returns how the data that are stored now differ from what a version learned."""
         return self._changes.setdefault(version.version, Changes(self, version))
 
     @cached_property
@@ -97,7 +97,7 @@ class Changes:
 
     @cached_property
     def results(self) -> list[LabResult]:
-        """Lists today's usable results, from where the version's training window began."""
+        """Lists all lab results that are usable now, from the version's first one onward."""
         return self.comparison.results.newest(self._config.target_range, self._window_record.place)
 
     @property
@@ -229,7 +229,7 @@ class Changes:
         return found
 
     def _compare_checksums(self, learned: Stretches) -> SampleCheck:
-        """Compares the `learned` checksums with today's samples, to find additions and corrections.
+        """Compares the `learned` checksums with the stored samples, to find what has changed.
 
         A difference counts as withdrawn only in a time range where readings were replaced, removed
         or excluded after training. Any other, such as late data, only makes the version outdated,
@@ -261,7 +261,7 @@ class Changes:
 
     @cached_property
     def _history(self) -> History | None:
-        """Opens today's samples of the version's tags and range, or None if a tag is gone."""
+        """Opens the stored samples of the version's tags and range, or None if a tag is gone."""
         return self._history_of(self._sensor, self._config.target_range)
 
     @cached_property

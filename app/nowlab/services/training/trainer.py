@@ -72,9 +72,9 @@ class Trainer:
     ) -> None:
         """Sets up the training of one deployment.
 
-        `numbers` gives free version numbers. With `alone`, an ensemble answers only for its own
-        method. `sister` is the config of this sensor's transfer from another sensor, if any:
-        ensembles use its source too.
+        `numbers` gives free version numbers. With `alone`, an ensemble is trained without the
+        members that only other methods need. `sister` says which other sensor this one transfers
+        from, if any; an ensemble learns from that sensor's lab results too.
         """
         self._alone = alone
         self._connection = connection
