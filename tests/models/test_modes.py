@@ -89,6 +89,13 @@ def test_a_fault_in_a_transferred_sensors_first_results_does_not_become_usual():
     assert "good" not in {one.status for one in faulty}
 
 
+def test_a_source_whose_results_are_all_equal_leaves_a_healthy_sensor_good():
+    plant, source, _ = sensor("transferred")
+    case, equal = plant.case(), [replace(one, value=5.0) for one in source.results]
+    model = with_source(case, replace(source, results=equal), None, case.results[:12], "linear")
+    assert model.estimate(case.rows, plant.drawn[12:13], "linear")[0].status == "good"
+
+
 @pytest.mark.slow
 def test_a_slow_lab_leaves_a_healthy_sensor_good():
     assert status.slow_lab_good(SEED) > 0.9

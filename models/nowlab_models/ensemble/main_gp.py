@@ -1,7 +1,7 @@
 """Tunes the main GP, with the preprocessing, library, delays and gains that it rests on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -56,7 +56,6 @@ class MainGp:
     gain_fit: GainFit
     gp: DriftGp
     timing: Timing
-    sister_errors: Floats = field(default_factory=lambda: np.empty(0))
 
 
 def tune_main_gp(
@@ -70,8 +69,7 @@ def tune_main_gp(
 
     `newest` are the last results, with none left out. The GP is tuned again with a sister unit's
     results, and again with uncertain sample times, if the sensor has those. Each variant is kept
-    only if it predicts the sensor's own results well enough. The errors on the sister's results
-    are kept either way, since a fault in the sensor's own also makes the sister look unlike.
+    only if it predicts the sensor's own results well enough.
     """
     spec = data.spec
     if archive is not None:  # so that ranges and rare rows come from the whole history
@@ -80,17 +78,26 @@ def tune_main_gp(
     preprocessor, stretches = _fit_preprocessor(spec, reader, candidates, newest, archive)
     tune = partial(_tuned, data, reader, candidates, stretches, archive)
     best = tune(preprocessor, None)
-    sister_errors = best.sister_errors
     if sister := Sister.of(data, RECENT_ROWS - len(candidates)):
         pooled = tune(sister.widened(preprocessor), sister)
-        rows = pooled.library
-        errors = pooled.gp.joint_prior(rows).left_out(rows)[0] - rows.targets
-        sister_errors = errors[rows.trusted & ~rows.own]
         best, sister = (pooled, sister) if _log_odds(pooled, best) > SISTER_ODDS else (best, None)
     if time_error := spec.sample_point.time_error:
         loose = tune(replace(best.preprocessor, time_error=time_error), sister)
         best = loose if _log_odds(loose, best) > LOOSE_ODDS else best
-    return replace(best, sister_errors=sister_errors)
+    return best
+
+
+def errors_on_sister(data: TrainingData) -> Floats:
+    """Returns the leave-one-out errors (n,) of a main GP that is tuned on a sister unit alone.
+
+    There are none without a source. The sensor's own results have no part, as they may be faulty.
+    """
+    if (sister := Sister.of(data, RECENT_ROWS)) is None:
+        return np.empty(0)
+    main = _tuned(data, sister.reader, sister.labels, [], None, sister.preprocessor, None)
+    rows = main.library[main.library.trusted]
+    errors = main.gp.joint_prior(rows).left_out(rows)[0] - rows.targets
+    return errors if np.ptp(rows.values) else np.empty(0)  # equal results show no size of error
 
 
 def _log_odds(other: MainGp, plain: MainGp) -> float:

@@ -13,6 +13,7 @@ from nowlab_models.contract import MIN_RESULTS, NotEnoughDataError, TrainingData
 from nowlab_models.core.arrays import Bools
 from nowlab_models.ensemble.archivist import Archivist
 from nowlab_models.ensemble.composition import Blueprint
+from nowlab_models.ensemble.main_gp import errors_on_sister
 from nowlab_models.ensemble.model import EnsembleModel
 from nowlab_models.ensemble.state import EnsembleState
 from nowlab_models.ensemble.tuning import tune
@@ -42,9 +43,10 @@ def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
     if state is not None:
         state = _update(state, reader, labels[done : stops[0]][scored[done : stops[0]]])
     archivist, archive = Archivist(data, reader), base.state.tuning.archive if base else None
+    sister_errors = base.state.tuning.sister_errors if base else errors_on_sister(data)
     for start, stop in pairwise(stops):
         archive = archivist.archive(labels[:start], archive)
-        tuned = tune(data, blueprint, reader, labels[:start], archive)
+        tuned = tune(data, blueprint, reader, labels[:start], archive, sister_errors)
         state = EnsembleState.start(*tuned, earlier=state)
         state = _update(state, reader, labels[start:stop][scored[start:stop]])
     assert state is not None

@@ -50,6 +50,7 @@ def tune(
     reader: HistoryReader,
     usable: Labels,
     archive: Archive | None,
+    sister_errors: Floats,
 ) -> tuple[Tuning, Library, GainFit, dict[str, Member]]:
     """Chooses the preprocessing, the library and every member's settings from these results.
 
@@ -94,7 +95,7 @@ def tune(
     first = min(candidates.drawn.min(), archive.labels.drawn.min() if archive else np.inf)
     first_time = float(first) - preprocessor.grid.window * preprocessor.grid.period
     settings = preprocessor, dynamics, main.gain_model, ranking, first_time, blueprint.composition
-    tuning = Tuning(len(usable), *settings, archive, main.timing, flow, main.sister_errors)
+    tuning = Tuning(len(usable), *settings, archive, main.timing, flow, sister_errors)
     return tuning, library, main.gain_fit, members
 
 
