@@ -10,7 +10,16 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from nowlab_models.estimators import TSVRRegressor
 from nowlab_models.methods.tsvr.dual import solve_dual
-from nowlab_models.methods.tsvr.maths import TsvrSettings, fit_tsvr, refit_with_row, solve_tsvr
+from nowlab_models.methods.tsvr.maths import (
+    TsvrSettings,
+    direct_basis,
+    fit_tsvr,
+    refit_with_row,
+    ridge_basis,
+    solve_bounds,
+    solve_tsvr,
+    spectrum,
+)
 from nowlab_models.methods.tsvr.tuning import forward_splits, shuffled_splits, tune_tsvr
 
 seeds = st.integers(0, 10_000)
@@ -74,9 +83,21 @@ def test_no_penalty_gives_ridge_regression():
 
 def test_dropping_small_eigenvalues_shrinks_the_basis_but_not_the_answer():
     (x, y, queries), settings = problem(rows=150), TsvrSettings(width=30.0)
-    cut, whole = (solve_tsvr(x, y, one) for one in (settings, replace(settings, cutoff=0.0)))
+    cut, whole = (solve_tsvr(x, y, replace(settings, cutoff=one)) for one in (2e-4, 0.0))
     assert cut.basis.z.shape[1] < whole.basis.z.shape[1] / 2
     assert_allclose(cut.model.predict(queries), whole.model.predict(queries), atol=1e-4)
+
+
+@given(seeds, variants)
+def test_the_direct_basis_gives_the_estimates_of_the_spectral_one(seed, settings):
+    x, y, queries = problem(seed, rows=150)
+    kernel, across = design(x, x, settings)[:, :-1], design(queries, x, settings)[:, :-1]
+    spectral = ridge_basis(*spectrum(kernel), replace(settings, cutoff=TsvrSettings.cutoff))
+    found, expected = (
+        basis.project(across) @ solve_bounds(basis.z, y, settings).coordinates
+        for basis in (direct_basis(kernel, settings.ridge), spectral)
+    )
+    assert_allclose(found, expected, atol=1e-4)
 
 
 @given(seeds, variants)

@@ -7,7 +7,7 @@ Inputs are already scaled. Scale the targets too: `penalty` and `epsilon` are in
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import blas, eigh, lapack
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.checks import (
@@ -17,8 +17,14 @@ from nowlab_models.core.checks import (
     require_positive,
     rows_of_width,
 )
+from nowlab_models.core.conditioning import cholesky_factor
 from nowlab_models.core.kernels import gaussian, squared_distances
 from nowlab_models.methods.tsvr.dual import TOLERANCE, DualSolution, solve_dual
+
+# Dropping the eigenvalues below a cutoff changes a fit by the cutoff's square.
+_IDLE_CUTOFF = 1e-4
+# Times the squared count of rows, which bounds H'H. Rounding in H'H would swamp a smaller ridge.
+_LEAST_DIRECT_RIDGE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class TsvrSettings:
     ridge: float = 0.01
     penalty: float = 0.5  # C, for both bounds
     epsilon: float = 0.1  # for both bounds
-    cutoff: float = 1e-4  # kernel eigenvalues below cutoff * sqrt(ridge) are dropped
+    cutoff: float = 1e-4  # kernel eigenvalues below cutoff * sqrt(ridge) may be dropped
 
     def __post_init__(self) -> None:
         """Raises ValueError unless width and ridge are positive, and the rest not negative."""
@@ -105,13 +111,28 @@ def fit_tsvr(x: Floats, y: Floats, settings: TsvrSettings) -> TsvrModel:
 def solve_tsvr(x: Floats, y: Floats, settings: TsvrSettings) -> TsvrFit:
     """Fits a twin SVR to rows (n, m) and targets (n,), and returns it with its basis and duals."""
     x, y = finite_labeled_rows(x, y)
-    values, vectors = spectrum(gaussian(squared_distances(x, x), settings.width))
-    basis = ridge_basis(values, vectors, settings)
+    kernel = gaussian(squared_distances(x, x), settings.width)
+    if settings.cutoff <= _IDLE_CUTOFF and settings.ridge >= _LEAST_DIRECT_RIDGE * len(x) ** 2:
+        basis = direct_basis(kernel, settings.ridge)
+    else:
+        basis = ridge_basis(*spectrum(kernel), settings)
     bounds = solve_bounds(basis.z, y, settings)
     weights = basis.t @ bounds.coordinates
     converged = bounds.lower.converged and bounds.upper.converged
     model = TsvrModel(x.copy(), weights[:-1], float(weights[-1]), settings, converged)
     return TsvrFit(model, basis, bounds)
+
+
+def direct_basis(kernel: Floats, ridge: float) -> Basis:
+    """Returns the ridge regression's whole `Basis`, from the Cholesky factor of H'H + ridge I.
+
+    That takes a third of the time of an eigendecomposition, but serves only this one ridge.
+    """
+    transposed = np.vstack([kernel, np.ones(len(kernel))])
+    gram = transposed @ transposed.T
+    gram.flat[:: len(gram) + 1] += ridge
+    inverse, _ = lapack.dtrtri(cholesky_factor(gram), lower=True, overwrite_c=True)
+    return Basis(blas.dtrmm(1.0, inverse, transposed, lower=True).T, inverse.T)
 
 
 def spectrum(kernel: Floats) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.warp import Warp
 from nowlab_models.ensemble.composition import TuningContext
-from nowlab_models.ensemble.library import Library, Step
+from nowlab_models.ensemble.library import MAX_WITHHELD, Library, Step
 from nowlab_models.ensemble.member import Member, Query
 from nowlab_models.ensemble.projection import Space
 from nowlab_models.methods.tsvr.maths import TsvrModel, TsvrSettings, fit_tsvr
@@ -54,14 +55,32 @@ class TsvrMember(Member):
         """Returns a backtest prediction for each lab result in `steps`.
 
         Each comes from a fit on the trusted results that were known when its sample was drawn. It
-        refits only when their values have changed.
+        refits only if no fit at hand has learned just those values.
         """
         member, predicted = self, []
         for step in steps:
-            if not np.array_equal(member.learned, library.targets[step.visible]):
-                member = self.on(library, step.visible)
+            known = library.targets[step.visible]
+            at_hand = (
+                one for one in (member, *self._earlier) if np.array_equal(one.learned, known)
+            )
+            member = next(at_hand, None) or self.on(library, step.visible)
             predicted.append(member.predict(Query.of(library, step.row)))
         return np.array(predicted)
+
+    def follow(self, library: Library, steps: Sequence[Step]) -> tuple["TsvrMember", Floats]:
+        """Returns the member refitted on `library`, and its predictions for the `steps`.
+
+        The new member keeps the earlier fits that the results now in the lab may be predicted from.
+        """
+        member, fewest = self.fitted(library), len(steps[-1].visible)
+        fits = replace(self), *self._earlier  # a copy has none of its own, so no chain grows
+        member._earlier.extend(one for one in fits[:MAX_WITHHELD] if len(one.learned) >= fewest)
+        return member, self.predict_steps(library, steps)
+
+    @cached_property
+    def _earlier(self) -> list["TsvrMember"]:
+        """Returns the list of fits that came before this one, newest first. It is not stored."""
+        return []
 
     def fitted(self, library: Library) -> "TsvrMember":
         """Returns a copy fitted on the library's trusted rows."""
