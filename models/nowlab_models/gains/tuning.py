@@ -211,9 +211,11 @@ def _after_arrival(
         readings[gone] = reader.readings(kept[gone])
         return np.clip(preprocessor.profile.z_scores(readings), -SCORE_LIMIT, SCORE_LIMIT)
 
-    before = scores(np.maximum(past.known - period / 2, past.drawn), past.drawn)
-    moves = np.nan_to_num([scores(past.known + wait, following) - before for wait in (soon, late)])
-    before = np.nan_to_num(before)
+    times = np.maximum(past.known - period / 2, past.drawn), past.known + soon, past.known + late
+    # In one call, so that the times which lie close together share a read.
+    found = scores(np.concatenate(times), np.r_[past.drawn, following, following])
+    before, *after = np.split(found, len(times))
+    moves, before = np.nan_to_num(np.array(after) - before), np.nan_to_num(before)
     return ReactionWindow(past.values, before, before + moves[0], before + moves[1])
 
 

@@ -76,4 +76,7 @@ def _means(rows: Rows, edges: Floats) -> Floats:
     counts = rows.times.searchsorted(edges, "right")
     stops = counts[:, :-1]
     starts = np.minimum(counts[:, 1:], stops - 1).clip(min=0)
-    return np.asarray((sums[stops] - sums[starts]) / (stops - starts).clip(min=1)[..., None])
+    means: Floats = sums.take(stops, axis=0)
+    means -= sums.take(starts, axis=0)
+    means /= (stops - starts).clip(min=1)[..., None]
+    return means

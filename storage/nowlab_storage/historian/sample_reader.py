@@ -214,6 +214,9 @@ class SampleReader:
                 if len(np.unique(times[times * direction < edge * direction])) >= limit:
                     break
             stored = self._block(block).within(start, end)
+            if len(stored) > limit > 0:  # so that a short read costs the same in a long block
+                cut = int(stored.times[limit - 1 if direction > 0 else -limit])
+                stored = stored.within(start, cut) if direction > 0 else stored.within(cut, end)
             layers.append(_block_layer(revision, stored))
             loaded += len(stored)
         return layers

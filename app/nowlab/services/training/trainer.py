@@ -84,8 +84,8 @@ class Trainer:
         self._results = results
         self._numbers = numbers
         self._sister = sister
-        self._versions = versions.list_versions(connection, sensor.id, deployment.method)
-        self._serving = next((v for v in self._versions if v.version == deployment.serving), None)
+        serving = deployment.serving
+        self._serving = None if serving is None else versions.find(connection, sensor.id, serving)
         self._opened: dict[int, TrainedVersion | None] = {}
         seen = frozenset(result.key for result in results.window().results)
         self._outcome = TrainingOutcome(deployment, TrainingConfig(**deployment.config), seen=seen)
@@ -199,19 +199,22 @@ class Trainer:
         It prefers the serving version, unless that is pinned or held, and then the version with the
         most labels. An unusable artefact may be rebuilt. Returns None if no version fits.
         """
-        fitting = [
-            one
-            for one in self._versions
-            if not one.rejected and one.setup_digest == run.setup_digest
-        ]
-        promoted = None if self._outcome.keeps_serving else self._deployment.serving
-        for version in sorted(
-            fitting, key=lambda one: (one.version != promoted, -one.result_count)
-        ):
-            rebuild = version.version == promoted or version.result_count == len(run.labels)
+        promoted = None if self._outcome.keeps_serving else self._serving
+        for version in self._stored_versions(first=promoted):
+            if version.rejected or version.setup_digest != run.setup_digest:
+                continue
+            rebuild = version is promoted or version.result_count == len(run.labels)
             if not self._comparison.of(version).any and (found := self._open(version, rebuild)):
                 return found
         return None
+
+    def _stored_versions(self, first: Version | None) -> Iterator[Version]:
+        """Yields the version `first`, and only then reads the others, most labels first."""
+        if first is not None:
+            yield first
+        stored = versions.list_versions(self._connection, self._sensor.id, self._deployment.method)
+        others = (one for one in stored if first is None or one.version != first.version)
+        yield from sorted(others, key=lambda one: -one.result_count)
 
     def _cause(self, run: TrainingRun, base: TrainedVersion | None) -> str:
         """Returns why a new version is needed, such as UPDATE or SETTINGS."""

@@ -59,10 +59,8 @@ class TsvrMember(Member):
         """
         member, predicted = self, []
         for step in steps:
-            known = library.targets[step.visible]
-            at_hand = (
-                one for one in (member, *self._earlier) if np.array_equal(one.learned, known)
-            )
+            known, fits = library.targets[step.visible], (member, *self._earlier)
+            at_hand = (one for one in fits if np.array_equal(one.learned, known))
             member = next(at_hand, None) or self.on(library, step.visible)
             predicted.append(member.predict(Query.of(library, step.row)))
         return np.array(predicted)
