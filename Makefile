@@ -31,6 +31,7 @@ pictures: install
 
 install: $(UV)
 	$(UV) sync --quiet --locked --compile-bytecode --python $(PYTHON) --all-extras --all-groups
+	.venv/bin/python -m compileall -q app models storage # or each process may compile them anew
 
 $(UV):
 	$(PYTHON) -m venv .tools

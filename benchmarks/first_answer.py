@@ -2,9 +2,10 @@
 
 python -m benchmarks.first_answer REVISION [debutanizer] [tablet_dissolution] [wide]
 
-Each is a whole process, imports included. Both revisions compile their numerics beforehand.
+Each is a whole process, imports included. Both revisions compile their modules and numerics first.
 """
 
+import compileall
 import json
 import os
 import subprocess
@@ -70,6 +71,8 @@ def main() -> None:
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         trees = Path(folder), ROOT
         for tree in trees:
+            for source in SOURCES:
+                compileall.compile_dir(tree / source, quiet=1)
             backtest(tree, "debutanizer")
         names = names or ["debutanizer", "tablet_dissolution", "wide"]
         rows = [row for name in names for row in compared(name, trees)]

@@ -8,9 +8,11 @@ from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
 from nowlab_models.ensemble.library import RARE_ROWS, RECENT_ROWS, choose_rows
 from nowlab_models.ensemble.training import checkpoints
 from nowlab_models.lab_evidence.intervals import LOG_ROWS
+from nowlab_models.methods.tsvr.member import TsvrMember
 from nowlab_models.preprocessing.masking import FaultFreeHistory
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.registry import METHODS, split_params, train
+from nowlab_models.serialization import from_plain, to_plain
 from tests.models.simulated import DEAD_ROWS, IDLE, PERIOD, numbers, simulate, spec_for
 
 PLANT = simulate()
@@ -223,3 +225,18 @@ def test_results_without_a_main_input_are_kept_only_if_it_often_fails(lacking, k
     rows = np.add.outer(keys, np.arange(-9, 1)).ravel()
     library = plant.with_readings(rows, IDLE, np.nan).learn(0, results=results).state.library
     assert np.isin(keys, library.labels.keys).tolist() == [kept] * len(keys)
+
+
+def test_a_result_that_overlaps_others_in_the_lab_is_predicted_from_an_earlier_fit(monkeypatch):
+    plant, fits, on = simulate(delay=25), [], TsvrMember.on
+    count = checkpoints(60)[-1]
+    model = plant.learn(count, "tsvr")
+    for known in range(count + 1, count + 4):
+        model = plant.learn(known, "tsvr", base=model)
+    stored = from_plain(to_plain(model))
+    monkeypatch.setattr(TsvrMember, "on", lambda *given: fits.append(given) or on(*given))
+    reused = plant.learn(count + 4, "tsvr", base=model)
+    assert len(fits) == 1
+    refitted = plant.learn(count + 4, "tsvr", base=stored)
+    assert len(fits) == 3
+    np.testing.assert_array_equal(reused.state.log.predictions, refitted.state.log.predictions)

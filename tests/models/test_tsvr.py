@@ -116,7 +116,7 @@ def test_epsilon_cancels_when_the_ridge_is_tiny():
 def test_the_solver_says_when_it_did_not_converge():
     x, y, _ = problem()
     z = solve_tsvr(x, y, TsvrSettings()).basis.z
-    assert not solve_dual(z, y, 0.5, tolerance=1e-30).converged
+    assert not solve_dual(z, y, 0.5, tolerance=-1.0).converged  # it may reach any other exactly
 
 
 def test_the_cheap_refit_solves_the_problem_with_the_old_centres():

@@ -11,6 +11,7 @@ import hashlib
 import io
 import os
 import pickle
+import threading
 from collections import defaultdict
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -76,11 +77,11 @@ def _numerics_are_patched():
     )
 
 
-def _remembered(step):
+def _remembered(step, key=lambda *arguments: arguments):
     def run_or_recall(*arguments, **keywords):
         if _numerics_are_patched():
             return step(*arguments, **keywords)
-        file = folder / _digest((step.__qualname__, arguments, keywords)).hex()
+        file = folder / _digest((step.__qualname__, key(*arguments), keywords)).hex()
         if file.exists():
             return pickle.loads(file.read_bytes())
         result, draft = step(*arguments, **keywords), folder / uuid4().hex
@@ -94,7 +95,16 @@ def _remembered(step):
 
 
 def _remembered_if_many(predict_steps):
-    remembered = _remembered(predict_steps)
+    last = threading.local()
+
+    def key(member, library, steps):
+        """A tuning tries many members on the same library and steps, which are digested once."""
+        given = library, *steps
+        if list(map(id, given)) != list(map(id, getattr(last, "given", ()))):
+            last.given, last.digest = given, _digest(given)
+        return member, last.digest
+
+    remembered = _remembered(predict_steps, key)
     return lambda member, library, steps: (
         remembered if len(steps) > FEW_PREDICTIONS else predict_steps
     )(member, library, steps)
