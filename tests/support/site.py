@@ -1,35 +1,25 @@
 """The whole API in this process, with jobs run when the test says so."""
 
-import tempfile
-from contextlib import ExitStack, closing
-from functools import cache
+from contextlib import ExitStack
 from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
 from fastapi.testclient import TestClient
 
 from nowlab.api.app import create_app
+from nowlab.backtest.run import empty_snapshot
 from nowlab.services.training.jobs import train_now
 from nowlab.settings import Settings
-from nowlab_storage.db.database import Database, sqlite_url
+from nowlab_storage.db.database import Database
 from tests.support.process import SETTINGS, Process
 from tests.support.server import ADMIN_KEY
-
-
-@cache
-def _empty_database():
-    """Migrating takes longer than many a test."""
-    with tempfile.TemporaryDirectory() as folder:
-        with closing(Database(sqlite_url(file := Path(folder, "db")), durable=False)) as database:
-            database.migrate()
-        return file.read_bytes()
 
 
 class Site:
     def __init__(self, database_url, **settings):
         self.database = Database(database_url, durable=False)
         if self.database.is_sqlite and not (file := Path(self.database.url.database)).exists():
-            file.write_bytes(_empty_database())
+            file.write_bytes(empty_snapshot())
         else:
             self.database.migrate()
         self.app = create_app(self.database, Settings(**settings))

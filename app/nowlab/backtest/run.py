@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -134,15 +135,27 @@ class ScratchSensor:
 @contextmanager
 def scratch_context(snapshot: bytes | None = None) -> Iterator[ServiceContext]:
     """Yields a temporary service, which is empty or a copy of one that `snapshot_of` saved."""
+    with _scratch_database() as (database, file):
+        file.write_bytes(empty_snapshot() if snapshot is None else snapshot)
+        yield ServiceContext(database)
+
+
+@cache  # a copy is far quicker than the migrations
+def empty_snapshot() -> bytes:
+    """Returns an SQLite database that has all the tables and no data, as bytes."""
+    with _scratch_database() as (database, _):
+        database.migrate()
+        return snapshot_of(ServiceContext(database))
+
+
+@contextmanager
+def _scratch_database() -> Iterator[tuple[Database, Path]]:
+    """Yields a temporary SQLite database that is not connected yet, and its file."""
     with (
         scratch_folder() as folder,
         closing(Database(sqlite_url(file := folder / "backtest.db"), durable=False)) as database,
     ):
-        if snapshot is None:
-            database.migrate()
-        else:
-            file.write_bytes(snapshot)
-        yield ServiceContext(database)
+        yield database, file
 
 
 def snapshot_of(context: ServiceContext) -> bytes:
