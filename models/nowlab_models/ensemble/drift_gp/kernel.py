@@ -148,7 +148,7 @@ class _Terms:
         r = np.abs(squares)
         r *= 3
         np.sqrt(r, out=r)
-        in_time = (decay(ages, scale, FAR) for scale in (params.drift_time, params.ageing_time))
+        in_time = decay(ages, params.drift_time, FAR), decay(ages, params.ageing_time, FAR)
         self._params = tuple(map(float, params))
         self._matrices = r, dots, ages, decay(r, 1.0, FAR), *in_time
 
