@@ -10,7 +10,7 @@ from benchmarks.method_speed import ms, random_rows
 from benchmarks.method_tools import median_seconds
 from benchmarks.plain_ssejitgpr import PlainSsejitgpr, numpy_gp, transform
 from nowlab_models.core.arrays import Floats
-from nowlab_models.core.kernels import Matern, decay, gaussian, squared_distances
+from nowlab_models.core.kernels import Matern, gaussian, squared_distances
 from nowlab_models.core.neighbours import nearest
 from nowlab_models.core.pls import fit_pls
 from nowlab_models.core.similarity import SIMILARITIES, Geometry
@@ -85,10 +85,7 @@ def contests(rows: int, inputs: int) -> Iterator[tuple[str, Work, Work]]:
     ours = partial(estimate_ssejitgpr, library, query, settings)
     yield "SSEJITGPR", ours, partial(plain.estimate, query)
 
-    squares = squared_distances(x, x)
-    yield "Decay", partial(decay, squares, 9.0), lambda: np.exp(np.maximum(squares / -9.0, -300))
-
-    kernel = gaussian(squares, 2.0 * inputs)
+    kernel = gaussian(squared_distances(x, x), 2.0 * inputs)
     z = ridge_basis(*spectrum(kernel), TsvrSettings(ridge=0.1)).z
     yield "TSVR dual", partial(solve_dual, z, y, 0.5), partial(numpy_dual, z, y, 0.5)
 

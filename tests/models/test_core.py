@@ -9,9 +9,8 @@ from scipy.spatial.distance import cdist
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-from nowlab_models.core.conditioning import cholesky_factor, inverse_factor
 from nowlab_models.core.gp import fit_matern, interval_factor, profile_loss
-from nowlab_models.core.kernels import decay, squared_distances
+from nowlab_models.core.kernels import squared_distances
 from nowlab_models.core.neighbours import nearest
 from nowlab_models.core.pls import fit_pls
 from nowlab_models.core.scaling import Scaler
@@ -31,23 +30,6 @@ def test_distances_keep_their_digits_far_from_the_origin():
     a, b = 1e7 + np.random.default_rng(0).normal(size=(2, 20, 3))
     assert_allclose(squared_distances(a, b), cdist(a, b, "sqeuclidean"), atol=1e-12)
     assert_allclose(squared_distances(a, a), cdist(a, a, "sqeuclidean"), atol=1e-12)
-
-
-@pytest.mark.parametrize(("kind", "error"), [(np.float64, 1e-13), (np.float32, 1e-5)])
-def test_decay_equals_the_exponential_down_to_its_floor(kind, error):
-    distances = np.r_[0.0, np.geomspace(1e-20, 1e4, 997), np.inf, np.nan].astype(kind)
-    grid = distances.reshape(20, -1).T
-    found = decay(grid, 3.0, far=30.0)
-    assert found.dtype == kind
-    assert found[0, 0] == 1
-    assert_allclose(found, np.exp(-np.minimum(grid.astype(float) / 3.0, 30.0)), rtol=error)
-
-
-@pytest.mark.parametrize("rows", [1, 80, 81, 203])
-def test_a_factor_times_its_inverse_is_the_identity(rows):
-    x = np.random.default_rng(0).normal(size=(rows, rows))
-    factor = cholesky_factor(x @ x.T + np.eye(rows))
-    assert_allclose(inverse_factor(factor) @ factor, np.eye(rows), atol=1e-12)
 
 
 def test_scaling_tells_a_constant_from_a_tiny_unit():

@@ -1,32 +1,15 @@
 """Conditions a zero-mean Gaussian process on n noisy observations y with covariance K."""
 
 import numpy as np
-from scipy.linalg import blas, cholesky, lapack, solve_triangular
+from scipy.linalg import cholesky, solve_triangular
 
 from nowlab_models.core.arrays import Floats
-
-_SMALL_FACTOR = 80  # rows, up to which halving gains nothing
 
 
 def cholesky_factor(covariance: Floats) -> Floats:
     """Returns the lower Cholesky factor L (n, n) of a covariance K, so that L L' = K."""
     factor: Floats = cholesky(covariance.T, lower=True, check_finite=False)
     return factor
-
-
-def inverse_factor(factor: Floats) -> Floats:
-    """Returns L^-1 (n, n) for a lower Cholesky factor L.
-
-    It inverts by halves, which takes a third less time than OpenBLAS's own routine.
-    """
-    if len(factor) <= _SMALL_FACTOR:
-        return np.asarray(lapack.dtrtri(factor, lower=True)[0])
-    half, inverse = len(factor) // 2, np.zeros(factor.shape, order="F")
-    inverse[:half, :half] = first = inverse_factor(factor[:half, :half])
-    inverse[half:, half:] = second = inverse_factor(factor[half:, half:])
-    across = blas.dtrmm(1.0, first, factor[half:, :half], side=1, lower=True)
-    inverse[half:, :half] = blas.dtrmm(-1.0, second, across, lower=True, overwrite_b=True)
-    return inverse
 
 
 def condition(factor: Floats, y: Floats, cross: Floats) -> tuple[Floats, Floats]:

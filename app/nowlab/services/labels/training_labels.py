@@ -94,6 +94,7 @@ def keys_kept_from_training(
     return keys | alarmed(connection, sensor, others).standing
 
 
+@lru_cache(SOURCE_RESULTS)  # each new result has its whole window read again
 def as_lab_result(result: StoredResult) -> LabResult:
     """Converts a stored result to the form that models take: in seconds, timed at its end."""
     last = result.last

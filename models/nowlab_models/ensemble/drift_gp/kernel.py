@@ -9,7 +9,6 @@ from scipy.linalg import lapack
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.compiled import vectorised
-from nowlab_models.core.kernels import decay
 
 OFFSET_VARIANCE = 1.0  # variance of the unknown constant
 NOISE_FLOOR = 1e-3  # added to the noise variance, so that the covariance can be factorised
@@ -138,7 +137,7 @@ def _products(x: Floats) -> tuple[Floats, Floats]:
 
 
 class _Terms:
-    """The kernel's matrices on pairs of rows, which its value and its gradient share."""
+    """The kernel's matrices on pairs of rows. numpy takes the exponentials, since it uses SIMD."""
 
     def __init__(self, params: KernelParams, squares: Floats, dots: Floats, ages: Floats) -> None:
         """Computes the Matern distance r, and the decays with r, drift time and ageing time.
@@ -148,9 +147,8 @@ class _Terms:
         r = np.abs(squares)
         r *= 3
         np.sqrt(r, out=r)
-        in_time = decay(ages, params.drift_time, FAR), decay(ages, params.ageing_time, FAR)
-        self._params = tuple(map(float, params))
-        self._matrices = r, dots, ages, decay(r, 1.0, FAR), *in_time
+        decays = _decay(r, 1.0), _decay(ages, params.drift_time), _decay(ages, params.ageing_time)
+        self._params, self._matrices = tuple(map(float, params)), (r, dots, ages, *decays)
 
     def covariance(self) -> Floats:
         """Returns the kernel's value for each pair of rows, without the noise."""
@@ -168,6 +166,13 @@ class _Terms:
         by_dots, by_norms = np.zeros(inverse.shape, x.dtype), np.zeros(len(x), x.dtype)
         _chain_rule(self._params, *self._matrices, inverse, alpha, by_params, by_dots, by_norms)
         return by_params, np.einsum("ij,ij->j", x, by_dots @ x + by_norms[:, None] * x)
+
+
+def _decay(distances: Floats, scale: float) -> Floats:
+    """Returns exp(-distances / scale). It reuses one array, since fresh memory is the main cost."""
+    decay = np.minimum(distances, FAR * scale)
+    decay *= -1 / scale
+    return np.exp(decay, out=decay)
 
 
 @vectorised

@@ -7,16 +7,11 @@ from math import sqrt
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import cho_solve, lapack
 
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.compiled import vectorised
-from nowlab_models.core.conditioning import (
-    cholesky_factor,
-    condition,
-    inverse_factor,
-    leave_one_out,
-)
+from nowlab_models.core.conditioning import cholesky_factor, condition, leave_one_out
 from nowlab_models.core.warp import Warp
 from nowlab_models.ensemble.drift_gp.kernel import DriftKernel
 from nowlab_models.ensemble.drift_gp.tuning import KernelPrior, tune_kernel
@@ -137,7 +132,8 @@ class JointPrior:
         z = gp.warp.apply(library.targets[rows])
         alpha[rows] = cho_solve((factor, True), z, check_finite=False)
         if gp.has_variance:
-            whitener = inverse_factor(factor)[np.tri(len(rows), dtype=bool)].astype(np.float32)
+            inverse, _ = lapack.dtrtri(factor, lower=True)
+            whitener = inverse[np.tri(len(rows), dtype=bool)].astype(np.float32)
         times = library.times.copy()
         return replace(
             gp, features=library.features, times=times, alpha=alpha, rows=rows, whitener=whitener

@@ -7,7 +7,7 @@ Inputs are already scaled. Scale the targets too: `penalty` and `epsilon` are in
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import blas, eigh
+from scipy.linalg import blas, eigh, lapack
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.checks import (
@@ -17,7 +17,7 @@ from nowlab_models.core.checks import (
     require_positive,
     rows_of_width,
 )
-from nowlab_models.core.conditioning import cholesky_factor, inverse_factor
+from nowlab_models.core.conditioning import cholesky_factor
 from nowlab_models.core.kernels import gaussian, squared_distances
 from nowlab_models.methods.tsvr.dual import TOLERANCE, DualSolution, solve_dual
 
@@ -131,7 +131,7 @@ def direct_basis(kernel: Floats, ridge: float) -> Basis:
     transposed = np.vstack([kernel, np.ones(len(kernel))])
     gram = transposed @ transposed.T
     gram.flat[:: len(gram) + 1] += ridge
-    inverse = inverse_factor(cholesky_factor(gram))
+    inverse, _ = lapack.dtrtri(cholesky_factor(gram), lower=True)
     return Basis(blas.dtrmm(1.0, inverse, transposed, lower=True).T, inverse.T)
 
 
