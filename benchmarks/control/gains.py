@@ -39,6 +39,7 @@ class Run:
     """Arrays have one entry an input."""
 
     ratios: Floats  # stated over true gain
+    bounded: Bools  # it was given an interval
     covered: Bools
     identified: Bools
     step_gaps: Floats  # relative, between a main input's stated gain and a step through /predict
@@ -55,12 +56,13 @@ def measure(mode: str, kind: Kind, seed: int) -> Run:
         gaps = [abs(_through_predict(sensor, gains, tag) / gains[tag].gain - 1) for tag in MAIN]
         counts = sum(_step_handle(sensor, plant, size) for size in HANDLE_STEPS)
     stated, lower, upper, point, steps = (
-        np.array([getattr(one, name) for one in gains])
+        np.array([getattr(one, name) for one in gains], float)
         for name in ("gain", "lower", "upper", "operating_point", "step")
     )
     truth = true_gains(kind, point, steps)
     return Run(
         stated / np.where(truth, truth, np.nan),
+        np.isfinite(lower),
         (lower <= truth) & (truth <= upper),
         np.array([one.identified for one in gains]),
         np.array(gaps),
@@ -92,9 +94,9 @@ def _step_handle(sensor: SplitterSensor, plant: Splitter, size: float) -> np.nda
 
 
 def _row(kind: Kind, runs: list[Run]) -> list[str]:
-    ratios, covered, identified, gaps = (
+    ratios, bounded, covered, identified, gaps = (
         np.array([getattr(run, name) for run in runs])
-        for name in ("ratios", "covered", "identified", "step_gaps")
+        for name in ("ratios", "bounded", "covered", "identified", "step_gaps")
     )
     stepped, good, misleading = np.sum([(r.stepped, r.good, r.misleading) for r in runs], axis=0)
     return [
@@ -104,7 +106,7 @@ def _row(kind: Kind, runs: list[Run]) -> list[str]:
             for tag in (TEMPERATURE, PRESSURE)
         ),
         f"{(np.abs(ratios[:, MAIN] - 1) <= 0.2).sum()} of {ratios[:, MAIN].size}",
-        f"{covered.mean():.0%}",
+        f"{covered[bounded].mean():.0%}" if bounded.any() else "none given",
         f"{(~identified[:, MAIN]).sum()} of {identified[:, MAIN].size}",
         f"{(identified & ~covered).any(axis=1).sum()} of {len(runs)}",
         f"{gaps.max():.1%}",
