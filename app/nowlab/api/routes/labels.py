@@ -17,8 +17,8 @@ from nowlab.messages.labels import (
     MatchReport,
     MatchRequest,
 )
-from nowlab.services.labels import exclusions
-from nowlab.services.serving.lab_intake import match_labels, receive_labels
+from nowlab.services.labels import exclusions, matching
+from nowlab.services.serving.lab_intake import receive_labels
 
 router = guarded_router("labels")
 
@@ -38,7 +38,7 @@ def match_results(request: Request, body: MatchRequest) -> MatchReport:
 
     It enters and corrects none, but keeps those ids as aliases.
     """
-    return match_labels(context_of(request), caller_of(request).name, body)
+    return matching.match_results(context_of(request), caller_of(request).name, body)
 
 
 @router.get("/sensors/{sensor}/exclusions", openapi_extra=EVERY_ROLE)

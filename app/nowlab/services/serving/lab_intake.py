@@ -10,18 +10,11 @@ from nowlab.errors import InvalidError, NotFoundError
 from nowlab.limits import LIVE_BATCH
 from nowlab.messages.files import ImportQuery, ImportReport
 from nowlab.messages.imports import ImportView
-from nowlab.messages.labels import (
-    Label,
-    LabelReceipt,
-    LabelsReport,
-    LabelsRequest,
-    MatchReport,
-    MatchRequest,
-)
+from nowlab.messages.labels import Label, LabelReceipt, LabelsReport, LabelsRequest
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports, undoing
 from nowlab.services.ingest.file_selection import FileData
-from nowlab.services.labels.posting import enter_labels, match_results, post_labels
+from nowlab.services.labels.posting import enter_labels, post_labels
 from nowlab.services.labels.usage import evident_unused_reasons
 from nowlab.services.labels.views import state_of
 from nowlab.services.sensor import Sensor
@@ -80,11 +73,6 @@ def receive_before_job(context: ServiceContext, actor: str, request: LabelsReque
     with context.database.read() as connection:
         held = context.sensor(connection, request.sensor).settings.adapt == "bias"
     return (receive_labels if held else post_labels)(context, actor, request)
-
-
-def match_labels(context: ServiceContext, actor: str, request: MatchRequest) -> MatchReport:
-    """Tells which of a file's lab results are stored already. No model needs an update for it."""
-    return match_results(context, actor, request)
 
 
 def label_new_sensor(
