@@ -21,8 +21,6 @@ from nowlab_models.core.conditioning import cholesky_factor
 from nowlab_models.core.kernels import gaussian, squared_distances
 from nowlab_models.methods.tsvr.dual import TOLERANCE, DualSolution, solve_dual
 
-# Dropping the eigenvalues below a cutoff changes a fit by the cutoff's square.
-_IDLE_CUTOFF = 1e-4
 # Times the squared count of rows, which bounds H'H. Rounding in H'H would swamp a smaller ridge.
 _LEAST_DIRECT_RIDGE = 1e-9
 
@@ -112,7 +110,9 @@ def solve_tsvr(x: Floats, y: Floats, settings: TsvrSettings) -> TsvrFit:
     """Fits a twin SVR to rows (n, m) and targets (n,), and returns it with its basis and duals."""
     x, y = finite_labeled_rows(x, y)
     kernel = gaussian(squared_distances(x, x), settings.width)
-    if settings.cutoff <= _IDLE_CUTOFF and settings.ridge >= _LEAST_DIRECT_RIDGE * len(x) ** 2:
+    # The default cutoff changes a fit only by its square, so it need not be applied.
+    keeps_all = settings.cutoff <= TsvrSettings.cutoff
+    if keeps_all and settings.ridge >= _LEAST_DIRECT_RIDGE * len(x) ** 2:
         basis = direct_basis(kernel, settings.ridge)
     else:
         basis = ridge_basis(*spectrum(kernel), settings)
